@@ -1,0 +1,1 @@
+"""The institution: the only code that reads rows during a run."""

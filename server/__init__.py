@@ -1,0 +1,1 @@
+"""The coordinator. It asks, checks and sums, and never opens a data file."""

@@ -1,0 +1,1 @@
+"""From typed rows to the numbers that a network sees."""

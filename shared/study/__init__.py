@@ -1,0 +1,1 @@
+"""A study: every setting of a run, validated, and its TOML file."""

@@ -1,0 +1,1 @@
+"""What leaves an institution: declared arrays that only make sense summed."""

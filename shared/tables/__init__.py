@@ -1,0 +1,1 @@
+"""Users' tables: reading them, and holding them to the study's data contract."""

@@ -1,0 +1,1 @@
+"""Ways to carry messages between a simulated coordinator and its banks."""
