@@ -1,0 +1,51 @@
+"""Identifiers and categories as canonical text, so that every institution hashes a value alike."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from shared.tables.cells import NULLS, Column, distinct, mask, without
+
+# Spreadsheets show longer numbers as 1.23457E+11, and save what they show.
+_LONGEST_EXPONENT_FORM = 1e11
+
+
+def read_codes(column: Column, *, exact: bool = False) -> pd.Categorical:
+    """Categories in sorted order. `exact` refuses rounded identifiers, which would merge two histories."""
+    text, rows = canonical(column, exact=exact)
+    names = text.drop_null().unique().sort()
+    codes = pc.index_in(text, names).fill_null(-1).to_numpy()
+    return pd.Categorical.from_codes(codes[rows], pd.Index(names.to_pandas(), dtype="str"))
+
+
+def canonical(column: Column, *, exact: bool = False) -> tuple[pa.Array, np.ndarray]:
+    """The text of each distinct value, null if it is missing, and each row's position among them."""
+    values, rows = distinct(column.values)
+    text = values.cast(pa.large_string())
+    if pa.types.is_integer(values.type):
+        return text, rows
+    if column.is_date:
+        return pc.replace_substring_regex(text, r"( 00:00:00)?(\.0+)?$", ""), rows
+
+    if pa.types.is_floating(values.type):
+        numbers = values.to_numpy(zero_copy_only=False)
+        rounded = np.abs(numbers) > 2.0 ** (np.finfo(numbers.dtype).nmant + 1)
+    else:
+        text = pc.replace_substring_regex(text, r'^="(.*)"$|^(-?(?:0|[1-9]\d*))\.0+$', r"\1\2")
+        text = pc.if_else(pc.match_substring_regex(text, "(?i)^(true|false)$"), pc.utf8_lower(text), text)
+        text = pc.utf8_normalize(text, "NFC")
+        exponents = pc.if_else(pc.match_substring_regex(text, r"^\d(\.\d+)?[eE]\+\d+$"), text, None)
+        numbers = exponents.cast(pa.float64()).to_numpy(zero_copy_only=False)
+        rounded = numbers >= _LONGEST_EXPONENT_FORM
+    if exact and rounded.any():
+        raise column.fault(rounded[rows], "has lost digits by being stored as a number. Export it as text.")
+    whole = (numbers == np.floor(numbers)) & (np.abs(numbers) <= 2.0**53)
+    digits = pa.array(np.where(whole, numbers, 0).astype(np.int64)).cast(text.type)
+    return without(pc.if_else(whole, digits, text), NULLS), rows
+
+
+def has_leading_zeros(column: Column) -> bool:
+    """Whether some cell is a code such as `007`, which a number would not keep."""
+    zeros = column.values.filter(pc.starts_with(column.values, "0"))
+    return bool(mask(pc.match_substring_regex(zeros, r"^0\d+$")).any())
