@@ -1,0 +1,36 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+FLOWER := simulations/engines/flower
+
+.PHONY: install demo test lint stop
+
+install: $(VENV)/.prepared
+
+demo: install
+	$(BIN)/fedfraud simulate
+
+test: install
+	$(BIN)/python -m pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# `flwr run` leaves a SuperLink running for the next run.
+stop:
+	@$(BIN)/python -m simulations.engines.flower.superlink
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit("fedfraud needs Python 3.11 or later. Try: make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/python -m pip install -c constraints.txt -e ".[dev]"
+	@touch $@
+
+$(VENV)/.prepared: $(VENV)/.installed $(FLOWER)/activation.py $(FLOWER)/switches.py
+	$(BIN)/python -m simulations.engines.flower.activation
+	@touch $@
