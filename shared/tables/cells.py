@@ -58,7 +58,7 @@ class Column:
 
 
 class Table:
-    """Finds a frame's columns by name, whatever their letter case and spacing."""
+    """Finds a frame's columns by name, whatever their letter case, spaces and underscores."""
 
     def __init__(self, frame: pd.DataFrame) -> None:
         self.frame = frame
@@ -124,7 +124,7 @@ def try_cast(text: pa.Array, target: pa.DataType) -> pa.Array | None:
 
 
 def _loose(name: str) -> str:
-    return "".join(unicodedata.normalize("NFKC", name).casefold().split())
+    return "".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
 
 
 def _to_arrow(series: pd.Series) -> tuple[pa.Array, np.ndarray | None]:

@@ -34,7 +34,7 @@ def canonical(column: Column, *, exact: bool = False) -> tuple[pa.Array, np.ndar
     else:
         text = pc.replace_substring_regex(text, r'^="(.*)"$|^(-?(?:0|[1-9]\d*))\.0+$', r"\1\2")
         text = pc.if_else(pc.match_substring_regex(text, "(?i)^(true|false)$"), pc.utf8_lower(text), text)
-        text = pc.utf8_normalize(text, "NFC")
+        text = pc.replace_substring(pc.utf8_normalize(text, "NFC"), "\u00a0", " ")
         exponents = pc.if_else(pc.match_substring_regex(text, r"^\d(\.\d+)?[eE]\+\d+$"), text, None)
         numbers = exponents.cast(pa.float64()).to_numpy(zero_copy_only=False)
         rounded = numbers >= _LONGEST_EXPONENT_FORM

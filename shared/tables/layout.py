@@ -2,6 +2,7 @@
 
 import csv
 import gzip
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -66,14 +67,23 @@ def find_layout(path: Path, encoding: str) -> Layout:
         raise InputError(f"{path.name} is empty. It needs a header and at least one row.")
 
     width = _usual_width(records)[0]
-    fullest = max(record.filled for record in records if len(record.cells) == width)
-    # A header that is one cell short is still the header: skipping it would promote a row of data.
-    header = next(r for r in records if 2 * r.filled > fullest and len(r.cells) >= width - 1)
+    header = _header(records, width)
     names = header.cells
     rows = [record for record in records if record.first_line > header.last_line]
     if not any(any(record.cells[min(width, len(names)) :]) for record in (header, *rows)):
         names = (names + [""] * width)[:width]  # Only the header, or only the rows, end in a delimiter.
     return Layout(path, encoding, delimiter, names, header.last_line)
+
+
+def _header(records: list[Record], width: int) -> Record:
+    """The first row that is about as wide and as full as the data. The rows above it are titles."""
+    fullest = max(record.filled for record in records if len(record.cells) == width)
+    position = next(p for p, r in enumerate(records) if 2 * r.filled > fullest and len(r.cells) >= width - 1)
+    # Numbers under a narrow row are data under a faulty header, which must be reported and not skipped.
+    has_numbers = any(re.fullmatch(r"-?\d+([.,]\d+)?", cell) for cell in records[position].cells)
+    return records[
+        position - 1 if position and has_numbers and records[position - 1].filled > 1 else position
+    ]
 
 
 def _open(path: Path, encoding: str) -> TextIO:
@@ -88,7 +98,10 @@ def _head(path: Path, encoding: str) -> list[str]:
     with _open(path, encoding) as file:
         while (size < SAMPLE_CHARACTERS or len(lines) < 10) and (line := file.readline(MAX_ROW_BYTES)):
             if "\0" in line:
-                raise UnicodeError
+                raise InputError(
+                    f"{path.name}, line {len(lines) + 1}: the text holds a NUL character. "
+                    "Remove it or, if the file is UTF-16, use --set encoding=utf-16."
+                )
             if len(line) == MAX_ROW_BYTES:
                 raise InputError(
                     f"{path.name}, line {len(lines) + 1}: the line is over {MAX_ROW_BYTES >> 20} MB long. "

@@ -14,6 +14,7 @@ _CODES = "USD|EUR|GBP|CHF|JPY|CNY|RMB|INR|CAD|AUD|NZD|HKD|SGD|SEK|NOK|DKK|PLN|CZ
 _CURRENCY = rf"(?:[A-Z]{{0,2}}\p{{Sc}}|{_CODES}|kr\.?|zł|Kč|元)"
 _GROUPS = r"\p{Zs}'\x{2019}"
 _SIGNS = r"[-+(]?\p{Zs}*"
+_EMPTY_AMOUNT = rf"^{_CURRENCY}\p{{Zs}}*-$|^-\p{{Zs}}*{_CURRENCY}$"  # As accounting formats write it.
 _TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
 
 
@@ -25,7 +26,7 @@ def read_numbers(
         if column.values.null_count < len(column.values):
             raise column.fault(mask(column.values.is_valid()), f"is a date, not a number. {remedy}")
         return np.full(len(column.values), np.nan)
-    plain = plain_numbers(column)
+    plain = None if column.is_text and decimal == "," else plain_numbers(column)
     numbers = plain if plain is not None else _read_spelt(column, decimal, remedy, neighbours)
     if (huge := np.abs(numbers) > LARGEST).any():
         raise column.fault(huge, f"is infinite or beyond {LARGEST:g}. Correct it, or leave the cell empty.")
@@ -44,17 +45,18 @@ def number_readings(column: Column) -> Readings:
     """Text read with a decimal point (first) and with a decimal comma (second)."""
     text, rows = distinct(column.values)
     text = without(text, PLACEHOLDERS)
-    present = mask(text.is_valid())[rows]
+    present = mask(pc.invert(pc.match_substring_regex(text, _EMPTY_AMOUNT)))[rows]
     words = pc.utf8_lower(text)
-    if set(words[:20].drop_null().to_pylist()) <= _TRUTHS.keys() and len(words) <= 20:
-        truths = np.array([_TRUTHS.get(word, np.nan) for word in words.to_pylist()])[rows]
+    if pc.is_in(words, pa.array([*_TRUTHS, None], words.type)).false_count == 0:
+        truths = np.array([_TRUTHS.get(word, np.nan) for word in words.to_pylist()], float)[rows]
         return Readings(truths, truths, present)
 
+    # Full-width digits only: folding everything would turn 10² into 102.
+    if (wide := pc.match_substring_regex(text, r"[\x{ff10}-\x{ff19}]")).true_count:
+        text = pc.if_else(wide, pc.utf8_normalize(text, "NFKC"), text)
     text = pc.replace_substring_regex(text, r"[\x{2212}\x{2013}]", "-")
     text = pc.replace_substring_regex(text, rf"^({_SIGNS}){_CURRENCY}\p{{Zs}}*", r"\1")
     text = pc.replace_substring_regex(text, rf"\p{{Zs}}*{_CURRENCY}([-)]?)$", r"\1")
-    text = without(text, PLACEHOLDERS[-4:])  # Accounting formats write an empty amount as `$ -`.
-    present &= mask(text.is_valid())[rows] | ~mask(pc.match_substring_regex(column.values, "[-\u2013\u2014]"))
     text = pc.replace_substring_regex(text, r"^\(\p{Zs}*(.*?)\p{Zs}*\)$|^(.*\d)-$", r"-\1\2")
     text = pc.replace_substring_regex(text, r"^([-+])\p{Zs}+", r"\1")
     divisor = np.where(mask(pc.ends_with(text, "%")), 100.0, 1.0)
@@ -104,10 +106,8 @@ def _points_may_group(text: pa.Array) -> bool:
 
 def _with_mark(text: pa.Array, decimal: str, group: str) -> np.ndarray:
     separator = f"[{group}{_GROUPS}]"
-    # Pairs of digits are Indian grouping: 12,34,567.
-    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{separator}\d{{3}})+|[1-9]\d?(?:,\d\d)+,\d{{3}})"
-    if decimal == ",":
-        whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{separator}\d{{3}})+)"
+    indian = r"|[1-9]\d?(?:,\d\d)+,\d{3}" if group == "," else ""
+    whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:{separator}\d{{3}})+{indian})"
     number = rf"(?i)^[-+]?(?:(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:e[-+]?\d+)?|inf|infinity)$"
     valid = pc.if_else(pc.match_substring_regex(text, number), text, None)
     digits = pc.replace_substring(pc.replace_substring_regex(valid, separator, ""), decimal, ".")

@@ -83,6 +83,11 @@ def _read_text(path: Path, encoding: str) -> pd.DataFrame:
             f"{path.name} is not {encoding} text. Save it as UTF-8, or name its encoding, "
             "as in --set encoding=cp1252 (or utf-16, gb18030)."
         ) from None
+    except pa.ArrowInvalid:
+        raise InputError(
+            f"{path.name} has a row of over {MAX_ROW_BYTES >> 20} MB or an unclosed quote. "
+            "Shorten the row or close the quote."
+        ) from None
     # An unnamed first column is the row index that pandas and R write.
     for position, name in enumerate(layout.names[1:], start=1):
         if not name and columns[position].null_count < len(columns[position]):
@@ -96,13 +101,30 @@ def _read_text(path: Path, encoding: str) -> pd.DataFrame:
 
 def _parse(layout: Layout) -> tuple[list[pa.ChunkedArray], list[int]]:
     """The columns without their empty rows, and each row's line if they are not consecutive."""
+    lines = []
+    try:
+        columns = _split(layout, skip_ragged=False)
+    except pa.ArrowInvalid:
+        # Arrow cannot say on which line it failed. The slow reader can, and passes rows that are just blank.
+        if not (lines := layout.row_lines(strict=False)):
+            return [pa.chunked_array([], pa.large_string()) for _ in layout.names], []
+        columns = _split(layout, skip_ragged=True)
+
+    # An unclosed quote swallows the rows after it, so cells that span lines get a strict second look.
+    if any(_has_line_break(chunk) for column in columns for chunk in column.chunks):
+        lines = layout.row_lines(strict=True)
+    for position, column in enumerate(columns):
+        columns[position] = pa.chunked_array(map(trimmed, column.chunks), pa.large_string())
+    filled = reduce(pc.or_, map(pc.is_valid, columns)).to_numpy()
+    if not filled.all():
+        columns = [column.filter(filled) for column in columns]
+    if not lines and not filled[: filled.sum()].all():
+        lines = (np.flatnonzero(filled) + layout.header_end + 1).tolist()
+    return columns, lines
+
+
+def _split(layout: Layout, *, skip_ragged: bool) -> list[pa.ChunkedArray]:
     keys = [str(position) for position in range(len(layout.names))]
-    skipped = []
-
-    def skip_if_blank(row: csv.InvalidRow) -> str:
-        skipped.append(row.number)
-        return "error" if row.text.replace(layout.delimiter, "").strip() else "skip"
-
     reading = csv.ReadOptions(
         column_names=keys,
         skip_rows=layout.header_end,
@@ -114,30 +136,11 @@ def _parse(layout: Layout) -> tuple[list[pa.ChunkedArray], list[int]]:
         delimiter=layout.delimiter,
         newlines_in_values=True,
         ignore_empty_lines=False,
-        invalid_row_handler=skip_if_blank,
+        invalid_row_handler=(lambda row: "skip") if skip_ragged else None,
     )
     as_text = csv.ConvertOptions(column_types=dict.fromkeys(keys, pa.large_string()))
-    try:
-        with pa.input_stream(layout.path, "gzip" if layout.path.suffix.lower() == ".gz" else None) as stream:
-            columns = csv.read_csv(stream, reading, parsing, as_text).columns
-    except pa.ArrowInvalid:
-        # Arrow cannot say on which line it failed. The slow reader raises the error that does.
-        if layout.row_lines(strict=False):
-            raise InputError(
-                f"{layout.path.name} has a row of over {MAX_ROW_BYTES >> 20} MB or an unclosed quote. "
-                "Shorten the row or close the quote."
-            ) from None
-        return [pa.chunked_array([], pa.large_string()) for _ in keys], []
-
-    # An unclosed quote swallows the rows after it, so cells that span lines get a strict second look.
-    multiline = any(_has_line_break(chunk) for column in columns for chunk in column.chunks)
-    for position, column in enumerate(columns):
-        columns[position] = pa.chunked_array(map(trimmed, column.chunks), pa.large_string())
-    filled = reduce(pc.or_, map(pc.is_valid, columns)).to_numpy()
-    if not filled.all():
-        columns = [column.filter(filled) for column in columns]
-    irregular = multiline or skipped or not filled[: filled.sum()].all()
-    return columns, layout.row_lines(strict=multiline) if irregular else []
+    with pa.input_stream(layout.path, "gzip" if layout.path.suffix.lower() == ".gz" else None) as stream:
+        return csv.read_csv(stream, reading, parsing, as_text).columns
 
 
 def _has_line_break(text: pa.Array) -> bool:
