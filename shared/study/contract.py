@@ -49,6 +49,8 @@ class Contract(Section):
     """Date columns other than `time`, such as the day an account was opened."""
     distinct: dict[str, int] = {}  # noqa: RUF012
     """Roughly how many values each categorical column has. It sizes the hash tables."""
+    incomplete: Names = ()
+    """Numeric columns that may be empty. The model is told when they are."""
     time_kind: Literal["date", "number"] | None = None
     """Whether the time column holds dates or numbers. Unset, its values decide."""
 
@@ -92,3 +94,8 @@ class Contract(Section):
         """The columns that scoring needs."""
         roles = (self.time, self.amount, *self.entities, *self.numeric, *self.categorical, *self.dates)
         return tuple(dict.fromkeys(name for name in roles if name))
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The columns that training needs."""
+        return (*self.inputs, self.label) if self.label else self.inputs

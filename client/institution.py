@@ -1,0 +1,181 @@
+"""One institution's rows, and its answer to each question. The gate decides what of that leaves."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+from torch import nn
+
+from client.split import Part, split_rows
+from client.trainer import train
+from shared import protocol
+from shared.detectors.interface import Batch, as_batch
+from shared.detectors.weights import (
+    get_weights,
+    initial_network,
+    one_thread,
+    pick_device,
+    seeded,
+    set_weights,
+)
+from shared.protocol import Plan, Request, unpack_facts
+from shared.seeds import stream
+from shared.sums.money import MONEY, fraud_money, in_halves
+from shared.sums.release import Arrays
+from shared.sums.scores import COARSE_BINS, FINE_BINS, RiskHistogram
+from shared.sums.survey import labelled
+
+PARTS = (Part.TRAIN, Part.VALIDATION, Part.TEST)
+
+Samples = dict[Part, Arrays]
+"""For each part, the detector's samples, with each one's `label` and `row` in the table."""
+
+
+@dataclass
+class _Session:
+    """What is kept between the messages of one run. All of it can be rebuilt from a request."""
+
+    study: str
+    facts: bytes
+    network: nn.Module
+    inputs: dict[Part, Batch] = field(default_factory=dict)
+    local_stages_done: int = 0
+
+
+class Institution:
+    def __init__(self, name: str, table: pd.DataFrame) -> None:
+        """`table` conforms to the data contract. `name` seeds this institution's random choices."""
+        self.name, self.table = name, table
+        self._samples: tuple[object, Samples] | None = None
+        self._session: _Session | None = None
+
+    def samples(self, plan: Plan) -> Samples:
+        study = plan.study
+        key = (study.data, study.split, study.features, study.detector.name, study.seed)
+        if self._samples is None or self._samples[0] != key:
+            self._samples = key, self._make_samples(plan)
+        return self._samples[1]
+
+    def _make_samples(self, plan: Plan) -> Samples:
+        contract = plan.study.data
+        parts = split_rows(self.table, plan.study, self.name)
+        # With no time column test rows lie among the others, and must not be history for them.
+        past = np.ones(len(parts), bool) if contract.time else parts != Part.TEST
+        rows = [np.flatnonzero(parts == part) for part in PARTS]
+        if contract.time:  # in time order, whatever the file's
+            rows = [
+                part[np.argsort(self.table[contract.time].to_numpy()[part], kind="stable")] for part in rows
+            ]
+        wanted = np.concatenate(rows)
+        arrays = plan.detector.samples(self.table, past=past, wanted=wanted)
+        arrays |= {"label": self.table[contract.label].to_numpy()[wanted], "row": wanted}
+        ends = np.cumsum([0, *map(len, rows)])
+        return {
+            part: {name: array[start:end] for name, array in arrays.items()}
+            for part, start, end in zip(PARTS, ends, ends[1:], strict=False)
+        }
+
+    def amounts(self, plan: Plan) -> np.ndarray:
+        """The amount of each test sample."""
+        return self.table[plan.study.data.amount].to_numpy()[self.samples(plan)[Part.TEST]["row"]]
+
+    def forget_run(self) -> None:
+        self._session = None
+
+    @one_thread()
+    def answer(self, request: Request) -> Arrays:
+        plan, question = request.plan, request.question
+        detector, samples, facts = plan.detector, self.samples(plan), unpack_facts(request.facts)
+        if question == protocol.CENSUS:
+            return {
+                "rows": np.array(
+                    [[(samples[part]["label"] == label).sum() for label in (0, 1)] for part in PARTS]
+                )
+            }
+        for survey in detector.surveys:
+            if question == survey.release.name:
+                return survey.answer(samples[Part.TRAIN], facts)
+
+        assert request.weights is not None
+        network = set_weights(self._open(request).network, request.weights)
+        if question == protocol.TRAIN:
+            return self._update(request, network)
+        for examination, part in ((detector.fitting, Part.TRAIN), (detector.closing, Part.TEST)):
+            if examination and question == examination.release.name:
+                return examination.answer((network, self._inputs(request, part)), facts)
+        if question == MONEY.name:
+            risks, labels = self._risks(request, Part.TEST), samples[Part.TEST]["label"]
+            return in_halves(fraud_money(risks, labels, self.amounts(plan), request.options["cuts"]))
+        part = {protocol.VALIDATE: Part.VALIDATION, protocol.TEST: Part.TEST}[question]
+        return {"histogram": self._histogram(request, part, FINE_BINS)}
+
+    def _update(self, request: Request, network: nn.Module) -> Arrays:
+        assert request.weights is not None
+        study, options = request.plan.study, request.options
+        stage, round_ = options["stage"], options["server-round"]
+        validation = self._histogram(request, Part.VALIDATION, COARSE_BINS)
+        self._run_local_stages(request, before=stage)
+        samples = self._inputs(request, Part.TRAIN)
+        loss = train(
+            network,
+            request.plan.detector.stages()[stage],
+            samples,
+            study.training,
+            stream(study.seed, "train", self.name, stage, round_),
+            rounds=range(round_ - 1, round_),
+            steps=options["steps"],
+            proximal_mu=options.get("proximal-mu", 0.0),
+        )
+        rows, change = len(samples["label"]), get_weights(network).astype(np.float64) - request.weights
+        loss = np.clip(loss, -protocol.MAX_LOSS, protocol.MAX_LOSS)
+        return {
+            "change": rows * change,
+            "loss": np.array(rows * loss),
+            "rows": np.array(rows),
+            "validation": validation,
+        }
+
+    def _run_local_stages(self, request: Request, *, before: int) -> None:
+        session, plan = self._open(request), request.plan
+        for number in range(session.local_stages_done, before):
+            if (stage := plan.detector.stages()[number]).local:
+                samples, rng = (
+                    self._inputs(request, Part.TRAIN),
+                    stream(plan.study.seed, "train", self.name, number),
+                )
+                device, settings = samples["label"].device, plan.study.training
+                network = initial_network(plan.detector).to(device)
+                train(network, stage, samples, settings, rng, rounds=range(settings.rounds))
+                with seeded(int(rng.integers(2**63)), device):
+                    session.inputs[Part.TRAIN] = stage.local(network, samples)
+            session.local_stages_done = number + 1
+
+    def _open(self, request: Request) -> _Session:
+        if not self._session or (self._session.study, self._session.facts) != (request.study, request.facts):
+            network = initial_network(request.plan.detector).to(
+                pick_device(request.plan.study.training.device)
+            )
+            self._session = _Session(request.study, request.facts, network)
+        return self._session
+
+    def _inputs(self, request: Request, part: Part) -> Batch:
+        """A part's labelled samples, encoded once and kept on the device."""
+        session = self._open(request)
+        if part not in session.inputs:
+            samples = labelled(self.samples(request.plan)[part])
+            inputs = request.plan.detector.encode(
+                samples, unpack_facts(request.facts), training=part == Part.TRAIN
+            )
+            device = next(session.network.parameters()).device
+            session.inputs[part] = as_batch(inputs | {"label": samples["label"]}, device)
+        return session.inputs[part]
+
+    def _risks(self, request: Request, part: Part) -> np.ndarray:
+        facts = unpack_facts(request.facts) | unpack_facts(request.fitted)
+        return request.plan.detector.risks(self._open(request).network, self._inputs(request, part), facts)
+
+    def _histogram(self, request: Request, part: Part, bins: int) -> np.ndarray:
+        risks = self._risks(request, part)
+        if not np.isfinite(risks).all():
+            raise protocol.RefusedError(protocol.Refusal.BAD_ANSWER)
+        return RiskHistogram.of(risks, self.samples(request.plan)[part]["label"], bins).counts

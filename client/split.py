@@ -1,0 +1,65 @@
+"""Which of an institution's rows train, validate and test."""
+
+from enum import IntEnum
+
+import numpy as np
+import pandas as pd
+
+from shared.seeds import stream
+from shared.study.settings import Study
+from shared.tables.times import moment
+
+
+class Part(IntEnum):
+    UNUSED = 0
+    """At most history for other rows."""
+    TRAIN = 1
+    VALIDATION = 2
+    TEST = 3
+
+
+def split_rows(table: pd.DataFrame, study: Study, member: str) -> np.ndarray:
+    """Each row's `Part`. Rows with no label can shape the encoding, but never validate or test."""
+    contract, split = study.data, study.split
+    labels = table[contract.label].to_numpy()
+    rng = stream(study.seed, "split", member)
+    parts = np.full(len(table), Part.TRAIN, np.int8)
+
+    if contract.time:
+        time = table[contract.time].to_numpy()
+        parts[~in_training_period(time, study)] = Part.UNUSED
+        if split.test_from:
+            parts[time >= moment(split.test_from, contract)] = Part.TEST
+    else:
+        parts[_stratified(labels, parts == Part.TRAIN, split.test_share, rng)] = Part.TEST
+
+    if contract.time and split.validate_from:
+        parts[(parts == Part.TRAIN) & (time >= moment(split.validate_from, contract))] = Part.VALIDATION
+    else:
+        parts[_stratified(labels, parts == Part.TRAIN, split.validation_share, rng)] = Part.VALIDATION
+
+    parts[np.isnan(labels) & (parts != Part.TRAIN)] = Part.UNUSED
+    return parts
+
+
+def in_training_period(time: np.ndarray, study: Study) -> np.ndarray:
+    """Rows inside the study's training dates whose labels are known when testing starts."""
+    contract, split = study.data, study.split
+    inside = np.ones(len(time), bool)
+    if split.train_from:
+        inside &= time >= moment(split.train_from, contract)
+    if split.train_until:
+        inside &= time < moment(split.train_until, contract)
+    if split.test_from:
+        test_from = moment(split.test_from, contract)
+        inside &= (time < test_from) & (time + contract.delay_seconds <= test_from)
+    return inside
+
+
+def _stratified(labels: np.ndarray, among: np.ndarray, share: float, rng: np.random.Generator) -> np.ndarray:
+    chosen = []
+    for label in (0, 1):
+        rows = np.flatnonzero(among & (labels == label))
+        # Rounding at random keeps the share right across many banks with a fraud or two each.
+        chosen.append(rng.permutation(rows)[: int(len(rows) * share + rng.random())])
+    return np.concatenate(chosen)

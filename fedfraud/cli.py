@@ -1,0 +1,98 @@
+"""The command line. Heavy imports wait inside the commands, so that help is instant."""
+
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from fedfraud.options import with_study
+from shared.errors import FedfraudError, InputError
+from shared.study.files import parse_assignments
+from shared.study.settings import MAX_MEMBERS, Study
+
+app = typer.Typer(
+    help="Train fraud detectors across institutions without sharing rows.",
+    no_args_is_help=True,
+    add_completion=False,
+    # Tracebacks with local variables would print customers' rows.
+    pretty_exceptions_enable=False,
+)
+generate = typer.Typer(help="Write generated data.", no_args_is_help=True)
+app.add_typer(generate, name="generate")
+
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output file if it exists.")]
+
+
+@app.command()
+@with_study
+def simulate(
+    study: Study,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where results go. Unset, a new folder in runs/.")
+    ] = None,
+) -> None:
+    """Deal a table to simulated banks and train them together. With no arguments, on generated data."""
+    from fedfraud.terminal import terminal_progress
+
+    with terminal_progress() as progress:
+        progress.step("Starting", 0, 1)
+        from simulations import simulate, summary
+
+        progress.step("Starting", 1, 1)
+        simulation = simulate.simulate(study, out, progress=progress)
+    summary.print_summary(simulation)
+
+
+@app.command()
+def score(
+    model: Annotated[Path, typer.Argument(help="A run's model folder.")],
+    file: Annotated[Path, typer.Argument(help="The rows to score. Earlier rows serve as history.")],
+    out: Annotated[
+        Path, typer.Option(metavar="FILE", help="A CSV or Parquet file with one row for each input row.")
+    ],
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="How this file is spelt, such as day-first=true."),
+    ] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Give each row of a file a fraud score and an alert."""
+    from fedfraud.files import check_writable, score_file, write_table
+
+    if out.resolve() == file.resolve():
+        raise InputError(f"The scores would replace {file} itself. Choose another --out.")
+    check_writable(out, overwrite=overwrite)
+    scores = score_file(model, file, parse_assignments(assignments or []))
+    write_table(scores, out)
+    typer.echo(f"Scored {len(scores):,} rows, with {scores['alert'].sum():,} alerts: {out}")
+
+
+@generate.command()
+def transactions(
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A CSV or Parquet file.")],
+    rows: Annotated[int, typer.Option(min=1_000, max=50_000_000, help="About how many payments.")] = 150_000,
+    banks: Annotated[int, typer.Option(min=1, max=MAX_MEMBERS, help="How many issuing banks.")] = 5,
+    seed: Annotated[int, typer.Option(min=0)] = 0,
+    overwrite: Overwrite = False,
+) -> None:
+    """Card payments with stolen cards, card testing and compromised terminals."""
+    from fedfraud.files import check_writable, write_table
+    from simulations.generators.transactions import generate_transactions
+
+    check_writable(out, overwrite=overwrite)
+    # The scheme gives the label away, and would be taken for a feature.
+    table = generate_transactions(rows=rows, banks=banks, seed=seed).drop(columns="scheme")
+    write_table(table, out)
+    typer.echo(f"Wrote {len(table):,} generated payments, {table['fraud'].sum():,} of them fraud: {out}")
+
+
+def main() -> None:
+    # Leaving by an exception lets workers and temporary folders be cleaned up.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        app(prog_name="fedfraud")
+    except FedfraudError as error:
+        typer.echo(f"Error: {error}", err=True)
+        sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,0 +1,59 @@
+"""The commands that turn into one table on disk: scoring a file, and generating data."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+
+from shared.errors import InputError
+from shared.study.files import full_key, override
+
+_SPELLING = ("encoding", "decimal", "day-first", "fraud-labels", "normal-labels", "unlabelled")
+
+
+def check_writable(out: Path, *, overwrite: bool) -> None:
+    if out.is_dir():
+        raise InputError(f"{out} is a folder. Give --out a file name, such as {out / 'result.csv'}.")
+    if out.exists() and not overwrite:
+        raise InputError(f"{out} already exists. Choose another --out, or add --overwrite.")
+
+
+def write_table(frame: pd.DataFrame, out: Path) -> None:
+    """CSV or Parquet, by the name's ending. The file appears whole or not at all."""
+    partial = out.with_name(f".{out.name}.partial")
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        if out.suffix.lower() == ".parquet":
+            frame.to_parquet(partial, index=False)
+        else:
+            with pa.output_stream(
+                partial, compression="gzip" if out.suffix.lower() == ".gz" else None
+            ) as file:
+                # Our own column names and values, none of which needs quoting.
+                file.write((",".join(frame.columns) + "\n").encode())
+                options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="none")
+                pyarrow.csv.write_csv(pa.Table.from_pandas(frame, preserve_index=False), file, options)
+        partial.replace(out)
+    except OSError as error:
+        raise InputError(f"Cannot write {out}: {error.strerror or error}.") from None
+    finally:
+        if partial.exists():
+            partial.unlink()
+
+
+def score_file(model_path: Path, path: Path, spelling: dict[str, str]) -> pd.DataFrame:
+    """`spelling` says how this file differs from the training data."""
+    from shared.detectors import build_detector
+    from shared.model import Model
+    from shared.tables.reader import read_table
+
+    if fixed := [key for key in spelling if full_key(key).removeprefix("data.") not in _SPELLING]:
+        raise InputError(
+            f"{fixed[0]} is part of the trained model. For scoring you can set: {', '.join(_SPELLING)}."
+        )
+    model = Model.load(model_path)
+    model = replace(model, detector=build_detector(override(model.study, spelling)))
+    scores = model.score(read_table(path, model.study.data))
+    return scores.astype({"alert": "int8"})

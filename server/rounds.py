@@ -1,0 +1,100 @@
+"""The rounds of training, and the choice of which one to keep."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+
+from server.grid import Sum, SummingGrid
+from server.strategies import build_strategy, run_round
+from shared import protocol
+from shared.progress import Progress
+from shared.protocol import Request, pack_facts, unpack_facts
+from shared.study.settings import Training
+from shared.sums.scores import COARSE_BINS, RiskHistogram
+
+# With few frauds, the best of twenty noisy figures is mostly luck, and the last round is better trained.
+_STANDARD_ERRORS_TO_WIN = 0.5
+
+
+@dataclass(frozen=True)
+class Trained:
+    model: Request
+    """A request that carries the kept weights and their facts."""
+    round: int
+    validation: RiskHistogram
+    curve: list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    model: Request
+    round: int
+    precision: float
+
+
+def epoch_steps(settings: Training, *, rows: float, frauds: float) -> int:
+    """The steps in an epoch, from the average member's rows and frauds. Zero leaves it to each member.
+
+    Equal steps keep a large bank from counting twice, once by its weight and once by its steps. More
+    steps than frauds only teach a bank its own few frauds by heart.
+    """
+    if settings.epoch == "own":
+        return 0
+    steps = math.ceil(min(rows / settings.batch_size, frauds))
+    return min(max(steps, settings.min_epoch_steps), settings.max_epoch_steps)
+
+
+def train(grid: SummingGrid, start: Request, steps: int, progress: Progress) -> Trained:
+    """Run every shared stage in turn. The kept round is one of the last stage's."""
+    shared_stages = [number for number, stage in enumerate(start.plan.detector.stages()) if not stage.local]
+    for stage in shared_stages:
+        options = {"stage": stage, "steps": steps}
+        trained = _train_stage(grid, replace(start, question=protocol.TRAIN, options=options), progress)
+        start = trained.model
+    return trained
+
+
+def _train_stage(grid: SummingGrid, model: Request, progress: Progress) -> Trained:
+    settings = model.plan.study.training
+    strategy, model = build_strategy(model.plan.study.strategy), _fitted(grid, model)
+    curve: list[dict[str, Any]] = []
+    best: _Candidate | None = None
+    progress.step("Training", 0, settings.rounds)
+    for number in range(1, settings.rounds + 1):
+        aggregate = run_round(strategy, grid, model, number)
+        total = aggregate.total.arrays
+        if curve:  # members validate the weights that they were sent, which are the round before's
+            precision = curve[-1]["validation_average_precision"] = RiskHistogram(
+                total["validation"]
+            ).average_precision()
+            # Figures from different members are about different rows, and cannot be compared.
+            comparable = precision is not None and len(aggregate.total.members) == len(grid.roster)
+            if comparable and precision and (best is None or precision >= best.precision):
+                best = _Candidate(model, number - 1, precision)
+        loss = float(total["loss"] / total["rows"]) if total["rows"] else None
+        curve.append({"round": number, "members": len(aggregate.total.members), "loss": loss})
+        model = _fitted(grid, replace(model, weights=aggregate.weights))
+        progress.step("Training", number, settings.rounds)
+
+    answer = _validate(grid, model)
+    validation = RiskHistogram(answer.arrays["histogram"])
+    coarse = RiskHistogram(validation.counts.reshape(2, COARSE_BINS, -1).sum(axis=2))
+    last = curve[-1]["validation_average_precision"] = coarse.average_precision()
+    if settings.keep == "best" and best and last is not None and len(answer.members) == len(grid.roster):
+        if best.precision > last + _STANDARD_ERRORS_TO_WIN * coarse.average_precision_error():
+            return Trained(
+                best.model, best.round, RiskHistogram(_validate(grid, best.model).arrays["histogram"]), curve
+            )
+    return Trained(model, settings.rounds, validation, curve)
+
+
+def _validate(grid: SummingGrid, model: Request) -> Sum:
+    return grid.ask(replace(model, question=protocol.VALIDATE))
+
+
+def _fitted(grid: SummingGrid, model: Request) -> Request:
+    if (survey := model.plan.detector.fitting) is None:
+        return model
+    total = grid.ask(replace(model, question=survey.release.name)).arrays
+    return replace(model, fitted=pack_facts(survey.conclude(total, unpack_facts(model.facts))))

@@ -1,0 +1,108 @@
+"""A run's steps: agree, profile, train and evaluate."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+from flwr.serverapp import Grid
+
+from server.grid import SummingGrid
+from server.outcome import Outcome
+from server.roster import agree
+from server.rounds import Trained, epoch_steps, train
+from shared import protocol
+from shared.detectors.weights import get_weights, initial_network, set_weights
+from shared.errors import InputError
+from shared.model import Model
+from shared.progress import Progress
+from shared.protocol import Plan, Request, pack_facts, plan_for, unpack_facts
+from shared.study.settings import Study
+from shared.sums.calibration import Calibration
+from shared.sums.figures import Figures, figures_of
+from shared.sums.money import MONEY, from_halves
+from shared.sums.release import Arrays
+from shared.sums.scores import RiskHistogram
+
+
+def coordinate(grid: Grid, study: Study, members: int, progress: Progress) -> Outcome:
+    """The whole of the coordinator's work, on any engine's grid."""
+    plan = plan_for(study.for_members())
+    consortium = SummingGrid(grid, agree(grid, plan, members), study.strategy, progress)
+
+    steps = 1 + len(plan.detector.surveys)
+    progress.step("Profiling", 0, steps)
+    census = _census(consortium, plan, progress)
+    facts: Arrays = {}
+    for done, survey in enumerate(plan.detector.surveys, start=1):
+        progress.step("Profiling", done, steps)
+        facts |= survey.conclude(
+            consortium.ask(Request(survey.release.name, plan.text, pack_facts(facts))).arrays, facts
+        )
+    progress.step("Profiling", steps, steps)
+
+    network = initial_network(plan.detector)
+    start = Request(protocol.TRAIN, plan.text, pack_facts(facts), weights=get_weights(network))
+    epoch = epoch_steps(study.training, rows=census[0].sum() / members, frauds=census[0, 1] / members)
+    trained = train(consortium, start, epoch, progress)
+    assert trained.model.weights is not None
+    calibration = Calibration.fit(trained.validation, study.evaluation)
+    model = Model(
+        plan.detector,
+        set_weights(network, trained.model.weights),
+        facts | unpack_facts(trained.model.fitted),
+        calibration,
+    )
+
+    test = RiskHistogram(consortium.ask(replace(trained.model, question=protocol.TEST)).arrays["histogram"])
+    figures = _evaluate(consortium, trained, test, calibration)
+    record = {
+        "members": members,
+        "rounds": study.training.rounds,
+        "kept_round": trained.round,
+        "bytes_sent": consortium.bytes_sent + consortium.bytes_received,
+        "bytes_from_members": consortium.bytes_received,
+        "absences": dict(consortium.absences),
+        "rows": {
+            part: {"rows": round(counts.sum()), "frauds": round(counts[1])}
+            for part, counts in zip(("train", "validation", "test"), census, strict=True)
+        },
+        "curve": trained.curve,
+    }
+    return Outcome(model, figures, record, test)
+
+
+def _census(consortium: SummingGrid, plan: Plan, progress: Progress) -> np.ndarray:
+    """Normal rows and frauds in each part, of shape (3, 2)."""
+    census = consortium.ask(Request(protocol.CENSUS, plan.text)).arrays["rows"]
+    (normal, frauds), validation, test = census
+    if not (normal and frauds):
+        raise InputError(
+            f"The training rows hold no {'normal rows' if frauds else 'frauds'}, so there is nothing to learn from. "
+            f"Check the label column {plan.study.data.label!r} and the split."
+        )
+    if not validation[1]:
+        progress.note(
+            "The validation rows hold no frauds: the last round is kept, and the alert budget sets the threshold."
+        )
+    if not test[1]:
+        progress.note("The test rows hold no frauds, so most quality figures are undefined.")
+    return census
+
+
+def _evaluate(
+    consortium: SummingGrid, trained: Trained, test: RiskHistogram, calibration: Calibration
+) -> Figures:
+    plan = trained.model.plan
+
+    def money_at(cuts: list[int]) -> np.ndarray:
+        return from_halves(
+            consortium.ask(replace(trained.model, question=MONEY.name, options={"cuts": cuts})).arrays
+        )
+
+    figures = figures_of(test, calibration, plan.study, money_at)
+    figures["validation_average_precision"] = trained.validation.average_precision()
+    if survey := plan.detector.closing:
+        total = consortium.ask(replace(trained.model, question=survey.release.name)).arrays
+        for name, value in survey.conclude(total, unpack_facts(trained.model.facts)).items():
+            figures[name] = None if math.isnan(value) else float(value)
+    return figures

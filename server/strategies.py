@@ -1,0 +1,60 @@
+"""Flower's strategies, driven one round at a time through the summing grid."""
+
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+from flwr.app import Message, MetricRecord, RecordDict
+from flwr.serverapp import strategy as flower
+
+from server.grid import Sum, SummingGrid
+from shared.errors import RunError
+from shared.protocol import Request, from_record, to_record
+from shared.study.settings import Strategy
+from shared.sums.release import Arrays
+
+
+@dataclass(frozen=True)
+class Aggregate:
+    weights: np.ndarray
+    total: Sum
+
+
+def build_strategy(settings: Strategy) -> flower.FedAvg:
+    # Flower narrates every round, and we report progress ourselves.
+    logging.getLogger("flwr").addFilter(_not_from_a_strategy)
+    # The grid chooses who is asked and enforces the quorum, so the strategy takes whom it is given.
+    common = {"min_train_nodes": 1, "min_available_nodes": 1, "min_evaluate_nodes": 1}
+    kind, options = {
+        "fedavg": (flower.FedAvg, {}),
+        "fedprox": (flower.FedProx, {"proximal_mu": settings.proximal_mu}),
+    }[settings.name]
+    return kind(**common, **options)
+
+
+def run_round(strategy: flower.FedAvg, grid: SummingGrid, request: Request, number: int) -> Aggregate:
+    """The strategy sees one reply: the row-weighted mean, which follows from the sum."""
+    assert request.weights is not None
+    messages = list(
+        strategy.configure_train(number, to_record({"weights": request.weights}), request.config(), grid)
+    )
+    total = grid.sum(messages, request.release)
+    if not total.arrays["rows"]:
+        return Aggregate(request.weights, total)
+    arrays, _ = strategy.aggregate_train(number, [_as_reply(total.arrays, request.weights, messages[0])])
+    assert arrays is not None
+    with np.errstate(over="ignore"):
+        weights = from_record(arrays)["weights"].astype(np.float32)
+    if not np.isfinite(weights).all():
+        raise RunError(f"The model stopped being finite in round {number}. Lower the learning rate.")
+    return Aggregate(weights, total)
+
+
+def _as_reply(update: Arrays, weights: np.ndarray, asked: Message) -> Message:
+    arrays = to_record({"weights": weights + update["change"] / update["rows"]})
+    metrics = MetricRecord({"num-examples": float(update["rows"])})
+    return Message(RecordDict({"arrays": arrays, "metrics": metrics}), reply_to=asked)
+
+
+def _not_from_a_strategy(record: logging.LogRecord) -> bool:
+    return "strategy" not in record.pathname

@@ -1,0 +1,57 @@
+"""The Siamese detector, as the one training loop sees it."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from torch import Tensor
+from torch.nn import functional
+
+from shared.detectors.interface import Batch, Objective, Stage
+from shared.detectors.rows import RowDetector
+from shared.detectors.sampling import draw_batches
+from shared.detectors.siamese.centroids import Alignment, Prototypes, prototype_risk
+from shared.detectors.siamese.losses import contrastive_loss, entropy_loss, paired_rows, squared_distances
+from shared.detectors.siamese.network import SiameseNetwork
+from shared.detectors.siamese.settings import Settings
+from shared.study.settings import Study
+from shared.sums.release import Arrays
+
+
+class Detector(RowDetector):
+    def __init__(self, study: Study) -> None:
+        super().__init__(study)
+        assert isinstance(study.detector, Settings)
+        self.settings = study.detector
+        self.closing = Alignment(self.settings.embedding_size)
+        if self.settings.scoring == "prototypes":
+            self.fitting = Prototypes(self.settings.embedding_size)
+
+    def network(self) -> SiameseNetwork:
+        return SiameseNetwork(self.settings, self.encoding.width)
+
+    def stages(self) -> Sequence[Stage]:
+        draw = partial(
+            draw_batches, size=self.study.training.batch_size, frauds=self.settings.frauds_per_batch
+        )
+        return [Stage("siamese", [Objective(self.loss)], draw)]
+
+    def loss(self, network: SiameseNetwork, batch: Batch) -> Tensor:
+        settings, labels, embeddings = self.settings, batch["label"], network(batch)
+        terms = []
+        if settings.scoring == "head":
+            terms.append(functional.binary_cross_entropy_with_logits(network.logits(embeddings), labels))
+        if settings.contrastive_weight or settings.entropy_weight:
+            rows = paired_rows(labels)
+            squared = squared_distances(network.points(embeddings.index_select(0, rows)))
+            if settings.contrastive_weight:
+                terms.append(
+                    settings.contrastive_weight * contrastive_loss(squared, labels[rows], settings.margin)
+                )
+            if settings.entropy_weight:
+                terms.append(settings.entropy_weight * entropy_loss(squared, settings.bandwidth))
+        return sum(terms[1:], terms[0])
+
+    def risk(self, network: SiameseNetwork, batch: Batch, facts: Arrays) -> Tensor:
+        if self.settings.scoring == "head":
+            return network.logits(network(batch))
+        return prototype_risk(network.points(network(batch)), facts["prototypes"])

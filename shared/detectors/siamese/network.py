@@ -1,0 +1,28 @@
+"""The encoder that both rows of a pair go through, and the head on top of it."""
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+from shared.detectors.interface import Batch
+from shared.detectors.siamese.settings import Settings
+
+
+class SiameseNetwork(nn.Module):
+    def __init__(self, settings: Settings, inputs: int) -> None:
+        super().__init__()
+        self.cosine = settings.distance == "cosine"
+        self.hidden = nn.Linear(inputs, settings.hidden_size)
+        self.embedding = nn.Linear(settings.hidden_size, settings.embedding_size)
+        self.head = nn.Linear(settings.embedding_size, 1) if settings.scoring == "head" else None
+
+    def forward(self, batch: Batch) -> Tensor:
+        """Embeddings of shape (rows, embedding size)."""
+        return self.embedding(self.hidden(batch["numbers"]).relu_())
+
+    def logits(self, embeddings: Tensor) -> Tensor:
+        assert self.head is not None
+        return self.head(embeddings.relu()).squeeze(1)
+
+    def points(self, embeddings: Tensor) -> Tensor:
+        """Embeddings in the space where the straight distance is the study's distance."""
+        return functional.normalize(embeddings, dim=1) if self.cosine else embeddings

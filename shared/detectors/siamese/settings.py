@@ -1,0 +1,46 @@
+"""The Siamese detector's settings."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from shared.study.settings import DetectorSettings
+
+
+class Settings(DetectorSettings):
+    hidden_size: int = Field(128, ge=1, le=8_192)
+    """The width of the encoder's hidden layer."""
+    embedding_size: int = Field(128, ge=2, le=8_192)
+    """The length of a row's embedding."""
+    distance: Literal["cosine", "euclidean"] = "cosine"
+    """How embeddings are compared. `cosine` is the straight distance between their unit vectors."""
+    scoring: Literal["head", "prototypes"] = "head"
+    """Score with a jointly trained classifier, or by distance to the two classes' mean embeddings."""
+    frauds_per_batch: int = Field(8, ge=0)
+    """The fewest frauds in a batch. At 0, batches are plain shuffled rows."""
+    margin: float = Field(1.0, gt=0)
+    """How far apart a fraud and a normal row should be."""
+    contrastive_weight: float = Field(0.1, ge=0)
+    """The weight of the pair loss."""
+    entropy_weight: float = Field(0.01, ge=0)
+    """The weight of the embeddings' entropy. With both weights at 0 this is a plain classifier."""
+    bandwidth: float = Field(0.5, gt=0)
+    """The width of the kernel in the entropy's density estimate."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.scoring == "prototypes" and not self.contrastive_weight:
+            raise ValueError("scoring by prototypes needs a contrastive-weight above 0.")
+        return self
+
+    @classmethod
+    def paper(cls) -> dict[str, Any]:
+        return {
+            "detector.distance": "euclidean",
+            "detector.scoring": "prototypes",
+            "detector.contrastive-weight": 1.0,
+            "features.evidence": False,
+            "strategy.name": "fedprox",
+            "training.rounds": 4,
+            "training.local-epochs": 5,
+        }

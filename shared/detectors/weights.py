@@ -1,0 +1,63 @@
+"""A network's parameters as the one flat vector that travels. Buffers are never part of it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import nn
+
+from shared.detectors.interface import Detector
+from shared.errors import InputError
+
+
+def initial_network(detector: Detector) -> nn.Module:
+    """The same network, buffers included, wherever the study is the same."""
+    with seeded(detector.study.seed):
+        return detector.network()
+
+
+def get_weights(network: nn.Module) -> np.ndarray:
+    return nn.utils.parameters_to_vector(network.parameters()).detach().cpu().numpy()
+
+
+def set_weights(network: nn.Module, weights: np.ndarray) -> nn.Module:
+    parameters = list(network.parameters())
+    pieces = torch.tensor(weights).split([parameter.numel() for parameter in parameters])
+    with torch.no_grad():
+        for parameter, piece in zip(parameters, pieces, strict=True):
+            parameter.copy_(piece.view_as(parameter))
+    return network
+
+
+def pick_device(name: str) -> torch.device:
+    if name == "cuda" and not torch.cuda.is_available():
+        raise InputError(
+            "--device cuda needs a GPU and a CUDA build of torch, and torch finds none. Use --device cpu."
+        )
+    return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
+    """Seed torch without disturbing the caller's own random numbers."""
+    gpus = [device] if device and device.type == "cuda" else []
+    with torch.random.fork_rng(gpus):
+        torch.default_generator.manual_seed(seed)
+        if gpus:
+            torch.cuda.manual_seed(seed)
+        yield
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Small networks gain nothing from more threads, and one thread rounds the same on every engine."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    # Gradients of confidently normal rows underflow, and the processor is very slow on such numbers.
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
+        torch.set_num_threads(threads)

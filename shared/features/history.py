@@ -1,0 +1,93 @@
+"""What an entity's earlier rows say about its next one. Computed from one institution's own rows."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from shared.features.measures import SPREAD_FLOOR, measures, signed_log
+from shared.features.timeline import Timeline
+from shared.study.contract import DAY
+from shared.study.settings import Study
+
+Columns = Iterator[tuple[str, np.ndarray]]
+
+
+def history_features(table: pd.DataFrame, study: Study, *, past: np.ndarray, wanted: np.ndarray) -> Columns:
+    """Named features of the `wanted` rows, from the rows marked in `past`. NaN means no history.
+
+    With no time column, the file's order says which rows are earlier.
+    """
+    contract = study.data
+    time = table[contract.time].to_numpy() if contract.time else np.arange(len(table), dtype=np.float64)
+    compared = measures(table, contract) if contract.entities else {}
+    for entity in contract.entities:
+        timeline = Timeline(table[entity].cat.codes.to_numpy(), time, past=past, wanted=wanted)
+        groups = [_against_usual(timeline, compared, wanted)]
+        if contract.time:
+            groups.append(_activity(timeline, table, study, time, wanted))
+        else:
+            groups.append(iter([("earlier rows", np.log1p(timeline.now - timeline.first))]))
+        if contract.label_delay is not None:
+            groups.append(_known_frauds(timeline, table[contract.label].to_numpy(), study, time, wanted))
+        for group in groups:
+            for name, values in group:
+                yield f"{entity}: {name}", values
+
+
+def _mean(total: np.ndarray, count: np.ndarray) -> np.ndarray:
+    return total / np.where(count > 0, count, np.nan)
+
+
+def _against_usual(timeline: Timeline, compared: dict[str, np.ndarray], wanted: np.ndarray) -> Columns:
+    for name, values in compared.items():
+        count, total, squares = (
+            timeline.running(part).until(timeline.now) for part in (~np.isnan(values), values, values**2)
+        )
+        usual = _mean(total, count)
+        spread = np.sqrt(np.maximum(_mean(squares, count) - usual**2, 0))
+        yield f"{name} against usual", values[wanted] - usual
+        yield f"{name} against usual, in spreads", (values[wanted] - usual) / (spread + SPREAD_FLOOR)
+
+
+def _activity(
+    timeline: Timeline, table: pd.DataFrame, study: Study, time: np.ndarray, wanted: np.ndarray
+) -> Columns:
+    now = timeline.now
+    yield "time since last row", np.log1p(time[wanted] - timeline.value_at(time, now - 1, now))
+    starts = {window: timeline.before(study.data.seconds(window)) for window in study.features.windows}
+    for window, start in starts.items():
+        yield f"rows in {window}", np.log1p(now - start)
+    if study.data.amount:
+        amount = table[study.data.amount].to_numpy()
+        count, total = timeline.running(~np.isnan(amount)), timeline.running(amount)
+        for window, start in (starts | {"all earlier rows": timeline.first}).items():
+            mean = signed_log(_mean(total.between(start, now), count.between(start, now)))
+            yield f"mean amount in {window}", mean
+            yield f"amount against mean in {window}", signed_log(amount[wanted]) - mean
+
+
+def _known_frauds(
+    timeline: Timeline, labels: np.ndarray, study: Study, time: np.ndarray, wanted: np.ndarray
+) -> Columns:
+    """Each window ends one label delay before the row, so it holds only labels known by then."""
+    delay = study.data.delay_seconds
+    end = timeline.before(delay, inclusive=True)
+    labelled, frauds = timeline.running(~np.isnan(labels)), timeline.running(labels)
+    for window in study.features.windows:
+        start = timeline.before(delay + study.data.seconds(window))
+        count = frauds.between(start, end)
+        yield f"known frauds in {window}", np.log1p(count)
+        yield f"known fraud rate in {window}", count / np.maximum(labelled.between(start, end), 1)
+
+    # A compromise shows as a run of frauds: is one going on, how fresh is it, and how old?
+    run_start = timeline.latest(labels == 0, end) + 1
+    in_run = frauds.between(run_start, end)
+    last_fraud = timeline.value_at(time, timeline.latest(labels == 1, end), end)
+    run_began = timeline.value_at(time, run_start, end)
+    yield "known frauds in a row", np.log1p(in_run)
+    yield (
+        "freshness of last known fraud",
+        np.nan_to_num(1 / (1 + (time[wanted] - delay - last_fraud) / (7 * DAY))),
+    )
+    yield "days since run of frauds began", np.where(in_run > 0, (time[wanted] - run_began) / DAY, 0)

@@ -1,0 +1,1 @@
+"""Self-contained HTML reports, and the words and tables that the terminal shares with them."""

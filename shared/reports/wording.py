@@ -1,0 +1,44 @@
+"""Figures as a reader sees them."""
+
+from pathlib import Path
+from typing import Any
+
+from shared.study.settings import Study
+
+MODELS = {"alone": "Each bank alone", "federated": "Federated", "pooled": "Pooled rows"}
+_KINDS = {"xgboost": "XGBoost", "network": "network", "none": "none"}
+
+
+def shown(value: float | None, form: str = ".3f") -> str:
+    return "undefined" if value is None else format(value, form)
+
+
+def comparison_table(metrics: dict[str, Any], study: Study) -> list[list[str]]:
+    """A header and a row for each figure, with a column for each model in `metrics`."""
+    budget = f"top {100 * study.evaluation.alert_budget:g}%"
+    lines = [
+        ("Average precision", "average_precision", ".3f"),
+        ("AUROC", "roc_auc", ".3f"),
+        ("Precision", "precision", ".3f"),
+        ("Recall", "recall", ".3f"),
+        ("F1", "f1", ".3f"),
+        ("False-positive rate", "false_positive_rate", ".3%"),
+        (f"Frauds caught in {budget}", "budget_frauds_caught", ",.0f"),
+    ]
+    if study.data.amount:
+        lines.append((f"Money caught in {budget}", "budget_money_caught", ",.0f"))
+    models = [name for name in MODELS if name in metrics]
+    rows = [[title, *(shown(metrics[name][key], form) for name in models)] for title, key, form in lines]
+    if "pooled" in metrics:
+        rows.append(["Model", "best of two", study.detector.name, _KINDS[metrics["pooled"]["model"]]])
+    return [["On the test rows", *(MODELS[name] for name in models)], *rows]
+
+
+def data_sentence(metrics: dict[str, Any], study: Study) -> str:
+    figures, banks = metrics["federated"], metrics["run"]["members"]
+    source = Path(study.simulation.data).name if study.simulation.data else "Generated data"
+    worth = f" worth {figures['test_fraud_money']:,.0f}" if figures["test_fraud_money"] else ""
+    return (
+        f"{source}, {banks} simulated bank{'s' * (banks != 1)}. "
+        f"The {figures['test_rows']:,} test rows hold {figures['test_frauds']:,} frauds{worth}."
+    )

@@ -1,0 +1,134 @@
+"""Reading, overriding and writing studies."""
+
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+from pydantic import ValidationError
+
+from shared.detectors import detector_settings
+from shared.errors import InputError, suggestion
+from shared.study.section import Section
+from shared.study.settings import Study
+
+# Short names that are also the name of a table, or that follow a command-line flag.
+_SHORTHANDS = {
+    "data": "simulation.data",
+    "detector": "detector.name",
+    "strategy": "strategy.name",
+    "entity": "data.entities",
+}
+
+
+def load_study(path: Path | None = None, overrides: Mapping[str, Any] | None = None) -> Study:
+    """The study in a TOML file, or the default one, with `overrides` on top."""
+    return _validate(_read(path) if path else {}, overrides or {})
+
+
+def override(study: Study, overrides: Mapping[str, Any]) -> Study:
+    return _validate(study.model_dump(exclude_unset=True), overrides)
+
+
+def write_study(study: Study, path: Path) -> None:
+    path.write_text(tomli_w.dumps(study.model_dump(exclude_none=True)), encoding="utf-8")
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
+    """`KEY=VALUE` texts as overrides. The study converts each value to its setting's type."""
+    overrides = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not equals:
+            raise InputError(f"{assignment!r} is not a setting. Write it as KEY=VALUE, such as rounds=10.")
+        overrides[key.strip()] = value.strip()
+    return overrides
+
+
+def sections(detector: str | None = None) -> dict[str, type[Section]]:
+    """The study's tables, with the named detector's own settings."""
+    tables = {
+        name: field.annotation
+        for name, field in Study.model_fields.items()
+        if isinstance(field.annotation, type) and issubclass(field.annotation, Section)
+    }
+    return tables | {"detector": detector_settings(detector)}
+
+
+def full_key(key: str, detector: str | None = None) -> str:
+    """`training.rounds` for `rounds`: a setting's table may be left out."""
+    full = ["seed", "format"] + [
+        f"{table}.{name.replace('_', '-')}"
+        for table, section in sections(detector).items()
+        for name in section.model_fields
+    ]
+    short = {name.rpartition(".")[2]: name for name in full if not name.endswith(".name")}
+    known = {name: name for name in full} | short | _SHORTHANDS
+    try:
+        return known[key.replace("_", "-")]
+    except KeyError:
+        hint = suggestion(key, known, listed=0).removeprefix("Choose from: , ...")
+        raise InputError(f"There is no setting {key!r}. {hint or 'docs/settings.md lists them.'}") from None
+
+
+def setting_help(key: str) -> str:
+    table, _, name = full_key(key).rpartition(".")
+    field = (sections()[table] if table else Study).model_fields[name.replace("-", "_")]
+    default = "" if field.default in (None, ()) else f" Default: {field.default}."
+    return f"{field.description}{default}".replace("`", "")
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        tables = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise InputError(f"Cannot read the study {path}: {error.strerror}.") from None
+    except ValueError as error:
+        raise InputError(f"{path} is not a TOML study: {error}. Give a data file with --data.") from None
+    simulation = tables.get("simulation")
+    if isinstance(simulation, dict) and isinstance(simulation.get("data"), str):
+        simulation["data"] = str(path.parent / Path(simulation["data"]).expanduser())
+    return tables
+
+
+def _validate(tables: dict[str, Any], overrides: Mapping[str, Any]) -> Study:
+    stated = tables.get("detector")
+    detector = overrides.get("detector", overrides.get("detector.name"))
+    detector = detector or (stated.get("name") if isinstance(stated, dict) else None)
+
+    # A file's keys take the same road as overrides, so that both get the same checks and hints.
+    settings: dict[str, Any] = {}
+    for name, value in tables.items():
+        flat = (
+            {f"{name}.{key}": item for key, item in value.items()}
+            if isinstance(value, dict)
+            else {name: value}
+        )
+        settings |= {full_key(key, detector): item for key, item in flat.items()}
+    settings |= {full_key(key, detector): value for key, value in overrides.items()}
+    if settings.get("detector.preset") == "paper":
+        settings = detector_settings(detector).paper() | settings
+
+    nested: dict[str, Any] = {}
+    for key, value in settings.items():
+        table, _, name = key.rpartition(".")
+        # TOML has dates of its own, and times are kept as typed until the time column is known.
+        plain = (
+            value.isoformat()
+            if hasattr(value, "isoformat")
+            else str(value)
+            if isinstance(value, Path)
+            else value
+        )
+        (nested.setdefault(table, {}) if table else nested)[name] = plain
+    try:
+        return Study.model_validate(nested)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        setting = ".".join(map(str, fault["loc"]))
+        if fault["type"] == "value_error":
+            reason = fault["msg"].removeprefix("Value error, ")
+        else:
+            reason = f"{fault['msg'].replace('Input', 'it', 1)}, not {fault['input']!r}."
+        raise InputError(f"Bad setting{' ' + setting if setting else ''}: {reason}") from None

@@ -1,0 +1,173 @@
+"""Every setting of a run, declared once with its default and its help text."""
+
+from typing import Any, Literal, Self
+
+from pydantic import ConfigDict, Field, SerializeAsAny, field_validator, model_validator
+
+from shared.detectors import detector_settings
+from shared.study.contract import Contract
+from shared.study.section import Names, Section
+
+STUDY_FORMAT = 1
+MAX_MEMBERS = 1024
+PARTITIONS = ("iid", "label", "quantity", "feature", "fraud-type")
+
+
+class Split(Section):
+    train_from: str | None = None
+    """The first time to train on. Earlier rows serve as history."""
+    train_until: str | None = None
+    """Train on rows before this time. Unset, on every row whose label is known at `test-from`."""
+    validate_from: str | None = None
+    """Where validation rows start, inside the training period. Unset, the latest `validation-share`."""
+    test_from: str | None = None
+    """Test on rows from this time on. Unset, the latest `test-share`."""
+    test_share: float = Field(0.2, gt=0, lt=1)
+    """The share of rows held out for testing; a stratified sample where there is no time column."""
+    validation_share: float = Field(0.15, ge=0, lt=1)
+    """The share of training rows that picks the round, the calibration and the threshold."""
+
+
+class Features(Section):
+    windows: Names = ("1h", "1d", "7d", "30d")
+    """How far back each entity's history features look."""
+    min_category_rows: int = Field(5, ge=2)
+    """A category with fewer rows, or seen at one institution only, gets no statistics of its own."""
+    evidence: bool = True
+    """Also encode each feature by its weight of evidence, and damp features that carry none."""
+
+
+class DetectorSettings(Section):
+    """Each detector adds its own settings to these."""
+
+    name: str = "siamese"
+    """Which detector to train."""
+    preset: Literal["default", "paper"] = "default"
+    """`paper` takes the sizes and choices of the detector's paper."""
+
+    @classmethod
+    def paper(cls) -> dict[str, Any]:
+        """The settings that the `paper` preset changes, by their full keys."""
+        return {}
+
+
+class Training(Section):
+    rounds: int = Field(20, ge=1, le=100_000)
+    """How many times the banks' updates are aggregated."""
+    local_epochs: int = Field(1, ge=1, le=10_000)
+    """Epochs at each bank between two aggregations."""
+    epoch: Literal["even", "own"] = "even"
+    """`even`: every bank takes the same steps, set by the average bank. `own`: one pass over its own rows."""
+    min_epoch_steps: int = Field(10, ge=1)
+    """The fewest steps in an `even` epoch."""
+    max_epoch_steps: int = Field(200, ge=1)
+    """The most steps in an `even` epoch."""
+    batch_size: int = Field(256, ge=4, le=1_000_000)
+    """Rows in one optimiser step."""
+    learning_rate: float = Field(0.002, gt=0)
+    """AdamW's step size at the start."""
+    schedule: Literal["linear", "constant"] = "linear"
+    """Whether the step size falls to zero over the run."""
+    weight_decay: float = Field(0.01, ge=0)
+    """AdamW's weight decay."""
+    keep: Literal["best", "last"] = "best"
+    """Keep the round that does best on validation rows, or the last one."""
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    """Where banks train. `auto` takes a GPU if there is one."""
+
+
+class Strategy(Section):
+    name: Literal["fedavg", "fedprox"] = "fedavg"
+    """How updates are combined."""
+    proximal_mu: float = Field(0.01, ge=0)
+    """With `fedprox`, the weight of mu/2 x the squared distance from the shared model."""
+    quorum: float = Field(0.6, gt=0, le=1)
+    """The share of the members asked that must answer, or the run fails."""
+    deadline: float = Field(1800, gt=0)
+    """Seconds to wait for members to connect, and for each step's answers."""
+
+
+class Evaluation(Section):
+    alert_budget: float = Field(0.01, gt=0, lt=1)
+    """The share of rows that analysts can review."""
+    threshold: Literal["f1", "budget"] = "f1"
+    """Set the alert threshold for the best F1 on validation rows, or to fill the alert budget."""
+
+
+class Simulation(Section):
+    """Settings of the machine that simulates. They reach no member and no model bundle."""
+
+    data: str | None = None
+    """The CSV or Parquet file to deal to the banks. Unset, transactions are generated."""
+    rows: int = Field(150_000, ge=1_000, le=50_000_000)
+    """About how many transactions to generate."""
+    banks: int | None = Field(None, ge=1, le=MAX_MEMBERS)
+    """How many banks to simulate. Unset, 5, or one for each value of a partition column."""
+    partition: str | None = None
+    """How rows are dealt: iid (the default), label, quantity, feature, fraud-type or column:NAME."""
+    alpha: float = Field(0.5, gt=0, le=1e6)
+    """The Dirichlet concentration of a skewed partition. Smaller is more uneven."""
+    whole_entities: bool = True
+    """Keep each value of the first entity column in one bank."""
+    baselines: Literal["all", "none"] = "all"
+    """Whether to train each bank alone, and on pooled rows, for comparison."""
+    engine: Literal["embedded", "flower"] = "embedded"
+    """What carries the messages: direct calls, or Flower's simulation runtime."""
+    workers: int | None = Field(None, ge=1)
+    """Processes that train banks in parallel. Unset, one for each core."""
+
+    @field_validator("partition")
+    @classmethod
+    def _known_partition(cls, value: str | None) -> str | None:
+        if value is None or value in PARTITIONS or (value.startswith("column:") and value != "column:"):
+            return value
+        raise ValueError(f"{value!r} is not one of {', '.join(PARTITIONS)} or column:NAME.")
+
+
+class Study(Section):
+    model_config = ConfigDict(validate_default=True)
+
+    format: int = STUDY_FORMAT
+    """The version of the study format."""
+    seed: int = Field(0, ge=0, lt=2**32)
+    """Fixes the generated data, the partition, the split and training."""
+    data: Contract = Field(default_factory=Contract)
+    split: Split = Field(default_factory=Split)
+    features: Features = Field(default_factory=Features)
+    detector: SerializeAsAny[DetectorSettings] = Field(default_factory=dict)  # type: ignore[arg-type]
+    training: Training = Field(default_factory=Training)
+    strategy: Strategy = Field(default_factory=Strategy)
+    evaluation: Evaluation = Field(default_factory=Evaluation)
+    simulation: Simulation = Field(default_factory=Simulation)
+
+    @field_validator("format")
+    @classmethod
+    def _readable(cls, value: int) -> int:
+        if value != STUDY_FORMAT:
+            raise ValueError(
+                f"this release reads study format {STUDY_FORMAT}, not {value}. Upgrade fedfraud."
+            )
+        return value
+
+    @field_validator("detector", mode="before")
+    @classmethod
+    def _as_its_own_settings(cls, value: Any) -> Any:
+        if not isinstance(value, dict):
+            return value
+        return detector_settings(value.get("name")).model_validate(value)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for window in self.features.windows:
+            if self.data.seconds(window) <= 0:
+                raise ValueError(f"the history window {window!r} is empty.")
+        split = self.split
+        if self.data.time is None and (
+            split.train_from or split.train_until or split.validate_from or split.test_from
+        ):
+            raise ValueError("a split by time needs a time column. Name it with --time.")
+        return self
+
+    def for_members(self) -> str:
+        """The study as it travels and is stored with a model: it names no local file."""
+        return self.model_dump_json(exclude={"simulation"}, exclude_none=True)

@@ -1,0 +1,153 @@
+"""What the banks would get without a consortium, and with all their rows in one place."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from client.institution import PARTS, Institution, Samples
+from client.split import Part
+from shared.model import Model
+from shared.progress import Progress
+from shared.protocol import Plan, plan_for
+from shared.study.settings import Study
+from shared.sums.calibration import Calibration
+from shared.sums.figures import Figures, figures_of
+from shared.sums.money import fraud_money
+from shared.sums.release import Arrays
+from shared.sums.scores import RiskHistogram
+from shared.sums.survey import labelled
+from simulations.engines import embedded
+from simulations.workers import Workers, worker_count
+
+_TREES = 250
+_TREE_SETTINGS = {
+    "objective": "binary:logistic",
+    "max_depth": 5,
+    "eta": 0.06,
+    "subsample": 0.8,
+    "colsample_bytree": 0.7,
+    "nthread": 1,
+}
+
+
+@dataclass(frozen=True)
+class Baseline:
+    bank: int | None
+    """None for pooled rows."""
+    figures: Figures
+    """On every bank's test rows, as the federated figures are."""
+    test: RiskHistogram | None
+    """Kept for the pooled model only."""
+    own_risks: np.ndarray
+    """For the bank's own test rows."""
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    name: str
+    risks: Callable[[Arrays], np.ndarray]
+
+
+class _Pool(Institution):
+    """Every bank's samples together. History is still each bank's own, so the features are the same."""
+
+    def __init__(self, banks: Sequence[Institution]) -> None:
+        super().__init__(banks[0].name if len(banks) == 1 else "pooled", banks[0].table[:0])
+        self._banks = banks
+
+    def _make_samples(self, plan: Plan) -> Samples:
+        return {part: _joined([bank.samples(plan)[part] for bank in self._banks]) for part in PARTS}
+
+    def amounts(self, plan: Plan) -> np.ndarray:
+        return np.concatenate([bank.amounts(plan) for bank in self._banks])
+
+
+def _joined(samples: Sequence[Arrays]) -> Arrays:
+    return {name: np.concatenate([each[name] for each in samples]) for name in samples[0]}
+
+
+def train_baselines(
+    study: Study, banks: Sequence[Institution], progress: Progress, *, processes: int | None = None
+) -> tuple[list[Baseline], Baseline]:
+    """Each bank's model when it trains alone, and the pooled model."""
+    import xgboost  # noqa: F401  Once, before the workers fork.
+
+    jobs = [None, *range(len(banks))]
+    done: dict[int | None, Baseline] = {}
+    progress.step("Baselines", 0, len(jobs))
+    with Workers(partial(_baseline, study, banks), processes or worker_count(study, len(jobs))) as workers:
+        for baseline in workers.each(jobs):
+            done[baseline.bank] = baseline
+            progress.step("Baselines", len(done), len(jobs))
+    return [done[index] for index in range(len(banks))], done[None]
+
+
+def _baseline(study: Study, banks: Sequence[Institution], index: int | None) -> Baseline:
+    plan = plan_for(study.for_members())
+    holder = _Pool(banks) if index is None else banks[index]
+    validation = holder.samples(plan)[Part.VALIDATION]
+    candidates = _candidates(study, holder)
+    histograms = [
+        RiskHistogram.of(candidate.risks(validation), validation["label"]) for candidate in candidates
+    ]
+    precisions = {
+        candidate.name: each.average_precision()
+        for candidate, each in zip(candidates, histograms, strict=True)
+    }
+    chosen = int(np.argmax([precision or 0 for precision in precisions.values()]))
+
+    tests = [bank.samples(plan)[Part.TEST] for bank in banks]
+    risks = candidates[chosen].risks(_joined(tests))
+    labels = np.concatenate([test["label"] for test in tests])
+    histogram = RiskHistogram.of(risks, labels)
+    figures = figures_of(
+        histogram,
+        Calibration.fit(histograms[chosen], study.evaluation),
+        study,
+        lambda cuts: fraud_money(risks, labels, _Pool(banks).amounts(plan), cuts),
+    )
+    figures |= {"model": candidates[chosen].name, "validation_by_model": precisions}
+    if index is None:
+        return Baseline(None, figures, histogram, risks[:0].copy())
+    return Baseline(
+        index, figures, None, np.split(risks, np.cumsum([len(test["label"]) for test in tests]))[index].copy()
+    )
+
+
+def _candidates(study: Study, holder: Institution) -> list[_Candidate]:
+    """Trees come first, so they are chosen where validation rows cannot tell the two apart."""
+    training = labelled(holder.samples(plan_for(study.for_members()))[Part.TRAIN])
+    if len(np.unique(training["label"])) < 2:
+        return [_Candidate("none", lambda samples: np.full(len(samples["label"]), -10, np.float32))]
+    # A consortium of one is plain training, with an encoding of its own.
+    network = embedded.run(study, [holder], Progress(), processes=1).model
+    return [
+        _trees(network, training),
+        _Candidate("network", lambda samples: network.risks(samples, len(samples["label"]))),
+    ]
+
+
+def _trees(network: Model, training: Arrays) -> _Candidate:
+    import xgboost
+
+    features = partial(network.detector.baseline_features, facts=network.facts)
+    matrix = xgboost.QuantileDMatrix(features(training, training=True), training["label"], nthread=1)
+    booster = xgboost.train(_TREE_SETTINGS | {"seed": network.study.seed}, matrix, _TREES)
+
+    def risks(samples: Arrays) -> np.ndarray:
+        return (
+            booster.inplace_predict(features(samples), predict_type="margin")
+            if len(samples["label"])
+            else np.empty(0, np.float32)
+        )
+
+    return _Candidate("xgboost", risks)
+
+
+def mean_figures(baselines: Sequence[Baseline]) -> Figures:
+    """Each figure's mean over the banks for which it is defined."""
+    table = pd.DataFrame([each.figures for each in baselines]).drop(columns=["model", "validation_by_model"])
+    return {name: None if np.isnan(mean) else mean for name, mean in table.astype(float).mean().items()}

@@ -1,0 +1,21 @@
+"""Each bank's rows as a file, for engines whose nodes run in other processes."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from client.institution import Institution
+from shared.study.settings import Study
+
+
+def stage_banks(study: Study, banks: Sequence[Institution], folder: Path) -> None:
+    for index, bank in enumerate(banks):
+        bank.table.to_parquet(folder / f"{index}.parquet", compression=None)
+    (folder / "banks.json").write_text(json.dumps([bank.name for bank in banks]), encoding="utf-8")
+
+
+def staged_bank(folder: Path, index: int) -> Institution:
+    names = json.loads((folder / "banks.json").read_text(encoding="utf-8"))
+    return Institution(names[index], pd.read_parquet(folder / f"{index}.parquet"))
