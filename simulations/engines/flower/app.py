@@ -33,6 +33,8 @@ _folders = ExitStack()
 atexit.register(_folders.close)
 _banks = _folders.enter_context(private_folder())
 os.environ.update(switched(os.environ), RAY_TMPDIR=str(_folders.enter_context(ray_folder())))
+# The baselines fork this process, and a forked child hangs on any OpenMP threads that it has started.
+os.environ.update(OMP_NUM_THREADS="1", MKL_NUM_THREADS="1")
 os.chdir(project_folder())
 omit_cloud_services()
 

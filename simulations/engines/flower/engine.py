@@ -46,8 +46,11 @@ def run(study: Study, banks: Sequence[Institution], progress: Progress) -> Outco
             stage_banks(study, banks, workspace.banks)
             workspace.staged.touch()
             _relay(workspace, process, progress)
+        bank_faults = [f"A bank's log ends: {line}" for line in _last_lines(workspace.bank_log, 1)]
         if not workspace.finished.exists():
-            raise RunError(_cause(workspace, process.returncode))
+            raise RunError("\n".join([_cause(workspace, process.returncode), *bank_faults]))
+        for fault in bank_faults:
+            progress.note(fault)
         return Outcome.load(workspace.outcome)
 
 
@@ -119,7 +122,10 @@ def _cause(workspace: Workspace, status: int) -> str:
         return workspace.failure.read_text(encoding="utf-8").strip()
     if status < 0:
         return f"Flower's simulation runtime was killed by signal {-status}. Did memory run out?"
-    last_lines = workspace.log.read_text(encoding="utf-8", errors="replace").strip().splitlines()[-12:]
-    return "\n".join(
-        [f"Flower's simulation runtime stopped with status {status}. Its log ends:", *last_lines]
-    )
+    stopped = f"Flower's simulation runtime stopped with status {status}. Its log ends:"
+    return "\n".join([stopped, *_last_lines(workspace.log, 12)])
+
+
+def _last_lines(log: Path, count: int) -> list[str]:
+    text = log.read_text(encoding="utf-8", errors="replace") if log.exists() else ""
+    return text.strip().splitlines()[-count:]

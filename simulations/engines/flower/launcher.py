@@ -16,6 +16,7 @@ from shared.errors import FedfraudError, InputError, suggestion
 from simulations.engines.flower.ray_node import cores, gpu_share, local_gpus
 from simulations.engines.flower.switches import on_cluster, switched
 
+# As in `simulations.consortium`, whose imports would add seconds to every command.
 DEFAULT_BANKS = 5
 # For a partition column, whose values nobody has counted yet. An idle node costs next to nothing.
 SPARE_NODES = 100

@@ -1,15 +1,18 @@
 """Putting staged banks on Flower's simulated nodes."""
 
 import json
+import logging
 import time
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from flwr.app import Context, Message
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid
+
+from shared.grids import BareGrid
 
 if TYPE_CHECKING:
     from client.institution import Institution
@@ -20,21 +23,26 @@ _SEATS = "seats.json"
 class StagedClientApp(ClientApp):
     """The institutions' ClientApp, over the banks that are staged in a folder.
 
-    Flower pickles the app into every message to an actor, so this one holds only the folder's name.
+    Flower pickles the app into every message to an actor, so this one holds only paths.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, log: Path | None = None) -> None:
+        """`log` collects the banks' own account of their failures, which the gate keeps out of replies."""
         super().__init__()
-        self._folder = folder
+        self._folder, self._log = folder, log
 
     def __call__(self, message: Message, context: Context) -> Message:
-        return _client_app(self._folder)(message, context)
+        return _client_app(self._folder, self._log)(message, context)
 
 
 @cache
-def _client_app(folder: Path) -> ClientApp:
+def _client_app(folder: Path, log: Path | None) -> ClientApp:
     from client.app import client_app
 
+    if log:
+        logging.getLogger("fedfraud.client").addHandler(
+            logging.FileHandler(log, encoding="utf-8", delay=True)
+        )
     return client_app(lambda context: _institution(folder, context.node_id))
 
 
@@ -64,7 +72,7 @@ def seat_banks(grid: Grid, folder: Path, nodes: list[int]) -> Grid:
     return _SeatedGrid(grid, nodes)
 
 
-class _SeatedGrid(Grid):
+class _SeatedGrid(BareGrid):
     def __init__(self, grid: Grid, nodes: list[int]) -> None:
         self._grid = grid
         self._nodes = nodes
@@ -72,23 +80,8 @@ class _SeatedGrid(Grid):
     def get_node_ids(self) -> Iterable[int]:
         return list(self._nodes)
 
-    @property
-    def run(self) -> Any:
-        return self._grid.run
-
-    def set_run(self, run: Any) -> None:
-        self._grid.set_run(run)
-
-    def create_message(self, *args: Any, **kwargs: Any) -> Message:
-        return self._grid.create_message(*args, **kwargs)
-
     def push_messages(self, messages: Iterable[Message]) -> Iterable[str]:
         return self._grid.push_messages(messages)
 
     def pull_messages(self, message_ids: Iterable[str]) -> Iterable[Message]:
         return self._grid.pull_messages(message_ids)
-
-    def send_and_receive(
-        self, messages: Iterable[Message], *, timeout: float | None = None
-    ) -> Iterable[Message]:
-        return self._grid.send_and_receive(messages, timeout=timeout)

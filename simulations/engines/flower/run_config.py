@@ -31,7 +31,7 @@ def study_of(run_config: Mapping[str, Any]) -> Study:
     overrides = given | parse_assignments(assignments)
     for key in overrides.keys() & {"data", "simulation.data"}:
         overrides[key] = str(Path(overrides[key]).expanduser())
-    path = find_study(str(Path(name).expanduser())) if name else None
+    path = find_study(name) if name else None
     return load_study(path, overrides | {"engine": "flower"})
 
 

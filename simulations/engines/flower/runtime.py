@@ -47,7 +47,7 @@ def main(workspace: Workspace, members: int) -> None:
         resources = _join_cluster(study, members) if on_cluster(os.environ) else _start_ray(study, members)
         run_simulation(
             _server_app(workspace, members),
-            StagedClientApp(workspace.banks),
+            StagedClientApp(workspace.banks, workspace.bank_log),
             num_supernodes=members,
             backend_config={"client_resources": {**resources}},
         )

@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 
 from simulations.engines.flower.activation import flower_home
-from simulations.engines.flower.cleanup import is_janitor
+from simulations.engines.flower.cleanup import end_session, is_janitor
 
 
 def stop_superlink(home: Path) -> bool:
@@ -20,12 +20,18 @@ def stop_superlink(home: Path) -> bool:
             command = process.cmdline()
             if log in command and any(Path(part).name == "flower-superlink" for part in command[:2]):
                 processes += [process, *process.children(recursive=True)]
-    for stop in (psutil.Process.terminate, psutil.Process.kill):
-        for process in processes:
-            with suppress(psutil.Error):
-                if not is_janitor(process):
-                    stop(process)
-        psutil.wait_procs(processes, timeout=5)
+    # Flower starts its runs in a session of their own, which also holds what a stopped run has left of Ray.
+    sessions = set()
+    for process in processes:
+        with suppress(OSError, psutil.Error):
+            if os.getsid(process.pid) == process.pid and not is_janitor(process):
+                sessions.add(process.pid)
+                process.terminate()
+    psutil.wait_procs(processes, timeout=5)
+    for leader in sessions:
+        end_session(leader)
+    # A killed run's folders go a moment later.
+    psutil.wait_procs(processes, timeout=5)
     return bool(processes)
 
 

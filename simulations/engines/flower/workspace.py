@@ -41,5 +41,10 @@ class Workspace:
         return self.root / "failure.txt"
 
     @property
+    def bank_log(self) -> Path:
+        """Appears if a bank fails."""
+        return self.root / "banks.log"
+
+    @property
     def log(self) -> Path:
         return self.root / "runtime.log"
