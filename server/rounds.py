@@ -4,7 +4,6 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
-
 from server.grid import Sum, SummingGrid
 from server.strategies import build_strategy, run_round
 from shared import protocol

@@ -49,14 +49,15 @@ class Model:
         """
         table = conform(frame, self.study.data, need_label=False)
         samples = self.detector.samples(table, past=np.ones(len(table), bool), wanted=np.arange(len(table)))
-        risks = self.risks(samples, len(table))
+        risks = self.risks(samples)
         alerts = risk_bins(risks, FINE_BINS) >= self.calibration.cut
         return pd.DataFrame(
             {"score": self.calibration.probabilities(risks), "alert": alerts}, index=frame.index
         )
 
     @one_thread()
-    def risks(self, samples: Arrays, count: int) -> np.ndarray:
+    def risks(self, samples: Arrays) -> np.ndarray:
+        count = len(next(iter(samples.values())))
         risks = np.empty(count, np.float32)
         for start in range(0, count, _BLOCK):
             block = {name: array[start : start + _BLOCK] for name, array in samples.items()}

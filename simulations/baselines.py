@@ -42,7 +42,7 @@ class Baseline:
     test: RiskHistogram | None
     """Kept for the pooled model only."""
     own_risks: np.ndarray
-    """For the bank's own test rows."""
+    """For the test rows of the bank, or of all banks in their order."""
 
 
 @dataclass(frozen=True)
@@ -59,13 +59,13 @@ class _Pool(Institution):
         self._banks = banks
 
     def _make_samples(self, plan: Plan) -> Samples:
-        return {part: _joined([bank.samples(plan)[part] for bank in self._banks]) for part in PARTS}
+        return {part: joined([bank.samples(plan)[part] for bank in self._banks]) for part in PARTS}
 
     def amounts(self, plan: Plan) -> np.ndarray:
         return np.concatenate([bank.amounts(plan) for bank in self._banks])
 
 
-def _joined(samples: Sequence[Arrays]) -> Arrays:
+def joined(samples: Sequence[Arrays]) -> Arrays:
     return {name: np.concatenate([each[name] for each in samples]) for name in samples[0]}
 
 
@@ -100,7 +100,7 @@ def _baseline(study: Study, banks: Sequence[Institution], index: int | None) -> 
     chosen = int(np.argmax([precision or 0 for precision in precisions.values()]))
 
     tests = [bank.samples(plan)[Part.TEST] for bank in banks]
-    risks = candidates[chosen].risks(_joined(tests))
+    risks = candidates[chosen].risks(joined(tests))
     labels = np.concatenate([test["label"] for test in tests])
     histogram = RiskHistogram.of(risks, labels)
     figures = figures_of(
@@ -111,7 +111,7 @@ def _baseline(study: Study, banks: Sequence[Institution], index: int | None) -> 
     )
     figures |= {"model": candidates[chosen].name, "validation_by_model": precisions}
     if index is None:
-        return Baseline(None, figures, histogram, risks[:0].copy())
+        return Baseline(None, figures, histogram, risks)
     return Baseline(
         index, figures, None, np.split(risks, np.cumsum([len(test["label"]) for test in tests]))[index].copy()
     )
@@ -126,7 +126,7 @@ def _candidates(study: Study, holder: Institution) -> list[_Candidate]:
     network = embedded.run(study, [holder], Progress(), processes=1).model
     return [
         _trees(network, training),
-        _Candidate("network", lambda samples: network.risks(samples, len(samples["label"]))),
+        _Candidate("network", network.risks),
     ]
 
 

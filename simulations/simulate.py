@@ -1,27 +1,18 @@
 """One simulated run, from a study to a folder of results."""
 
 import json
-import time
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from client.institution import Institution
-from server.outcome import Outcome
 from shared.detectors.weights import pick_device
 from shared.progress import Progress
-from shared.protocol import plan_for
 from shared.study.files import write_study
 from shared.study.settings import Study
-from simulations.baselines import mean_figures, train_baselines
 from simulations.consortium import build_consortium
-from simulations.results import check_unused, fresh_folder, make_folder
-
-METRICS_FORMAT = 1
-
-Engine = Callable[[Study, Sequence[Institution], Progress], Outcome]
+from simulations.results import check_unused, fresh_folder, results_folder
+from simulations.run_report import write_run_report
+from simulations.trial import Engine, federate
 
 
 @dataclass(frozen=True)
@@ -35,33 +26,22 @@ class Simulation:
 def simulate(
     study: Study, out: Path | None, *, progress: Progress, engine: Engine | None = None
 ) -> Simulation:
-    started = time.monotonic()
-    if out:
-        check_unused(out)
-    pick_device(study.training.device)
-    consortium = build_consortium(study, progress)
-    study, banks = consortium.study, consortium.banks
     out = (out or fresh_folder(Path("runs"))).absolute()
-    make_folder(out)
-
-    plan = plan_for(study.for_members())
-    for done, bank in enumerate(banks, start=1):
-        bank.samples(plan)
-        progress.step("Features", done, len(banks))
-    engine = engine or import_module(f"simulations.engines.{study.simulation.engine}").run
-    outcome = engine(study, banks, progress)
-    # The model is stored before the baselines start, so that nothing after this can lose it.
     check_unused(out)
-    outcome.model.save(out / "model")
-    write_study(study, out / "study.toml")
+    pick_device(study.training.device)
+    with results_folder(out):
+        consortium = build_consortium(study, progress)
+        trial = federate(consortium, progress, engine)
+        # The model is stored before the baselines start, so that nothing after this can lose it.
+        check_unused(out)
+        trial.outcome.model.save(out / "model")
+        write_study(consortium.study, out / "study.toml")
 
-    metrics = {"format": METRICS_FORMAT, "federated": outcome.figures}
-    if study.simulation.baselines == "all":
-        alone, pooled = train_baselines(study, banks, progress)
-        metrics |= {"alone": mean_figures(alone), "pooled": pooled.figures}
-    metrics |= {
-        "threshold": outcome.model.threshold,
-        "run": outcome.run | {"seconds": time.monotonic() - started},
-    }
-    (out / "metrics.json").write_text(json.dumps(metrics, indent=2, allow_nan=False), encoding="utf-8")
-    return Simulation(out, study, metrics)
+        trial.compare(progress)
+        (out / "metrics.json").write_text(
+            json.dumps(trial.metrics, indent=2, allow_nan=False), encoding="utf-8"
+        )
+        progress.step("Report", 0, 1)
+        write_run_report(out, trial)
+        progress.step("Report", 1, 1)
+    return Simulation(out, consortium.study, trial.metrics)

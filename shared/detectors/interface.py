@@ -82,6 +82,10 @@ class Detector(ABC):
     def risk(self, network: Any, batch: Batch, facts: Arrays) -> Tensor:
         """Shape (samples,). Higher is more like fraud, on about the scale of a log-odds."""
 
+    def embed(self, network: Any, batch: Batch) -> Tensor | None:
+        """Shape (samples, d), for a detector that has an embedding to plot."""
+        return None
+
     def risks(self, network: nn.Module, inputs: Batch, facts: Arrays) -> np.ndarray:
         with torch.inference_mode():
             return (

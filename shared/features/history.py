@@ -81,7 +81,7 @@ def _known_frauds(
         yield f"known fraud rate in {window}", count / np.maximum(labelled.between(start, end), 1)
 
     # A compromise shows as a run of frauds: is one going on, how fresh is it, and how old?
-    run_start = timeline.latest(labels == 0, end) + 1
+    run_start = timeline.after(timeline.latest(labels == 0, end))
     in_run = frauds.between(run_start, end)
     last_fraud = timeline.value_at(time, timeline.latest(labels == 1, end), end)
     run_began = timeline.value_at(time, run_start, end)

@@ -45,6 +45,11 @@ class Timeline:
         positions = np.maximum.accumulate(np.where(marked[self.rows], np.arange(len(self.rows)), -1))
         return np.maximum(np.append(-1, positions)[end], self.first - 1)
 
+    def after(self, position: np.ndarray) -> np.ndarray:
+        """The first position at a later instant than each given one. From `first - 1` that is `first`."""
+        later = np.searchsorted(self._keys, self._keys, side="right")
+        return np.append(0, later)[position + 1]
+
     def value_at(self, values: np.ndarray, position: np.ndarray, end: np.ndarray) -> np.ndarray:
         """`values` at each position that is one of the entity's rows before `end`, and NaN elsewhere."""
         valid = (position >= self.first) & (position < end)

@@ -41,12 +41,10 @@ class Detector(RowDetector):
         if settings.scoring == "head":
             terms.append(functional.binary_cross_entropy_with_logits(network.logits(embeddings), labels))
         if settings.contrastive_weight or settings.entropy_weight:
-            rows = paired_rows(labels)
+            rows, frauds = paired_rows(labels)
             squared = squared_distances(network.points(embeddings.index_select(0, rows)))
             if settings.contrastive_weight:
-                terms.append(
-                    settings.contrastive_weight * contrastive_loss(squared, labels[rows], settings.margin)
-                )
+                terms.append(settings.contrastive_weight * contrastive_loss(squared, frauds, settings.margin))
             if settings.entropy_weight:
                 terms.append(settings.entropy_weight * entropy_loss(squared, settings.bandwidth))
         return sum(terms[1:], terms[0])
@@ -55,3 +53,6 @@ class Detector(RowDetector):
         if self.settings.scoring == "head":
             return network.logits(network(batch))
         return prototype_risk(network.points(network(batch)), facts["prototypes"])
+
+    def embed(self, network: SiameseNetwork, batch: Batch) -> Tensor:
+        return network.points(network(batch))

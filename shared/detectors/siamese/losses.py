@@ -1,5 +1,7 @@
 """Pairs, and the two loss terms on them. The proximal term is the trainer's, for every detector."""
 
+from functools import cache
+
 import torch
 from torch import Tensor
 
@@ -7,11 +9,13 @@ PAIRED_ROWS = 32
 """Every two of this many rows from a batch form a pair."""
 
 
-def paired_rows(labels: Tensor) -> Tensor:
-    """Up to half frauds and the rest normal, so that all three kinds of pair occur on purpose."""
-    order = labels.argsort(descending=True, stable=True)
-    half = PAIRED_ROWS // 2
-    return order if len(order) <= PAIRED_ROWS else torch.cat([order[:half], order[-half:]])
+def paired_rows(labels: Tensor) -> tuple[Tensor, int]:
+    """Rows to pair, frauds first, and how many are frauds: up to half, so that all kinds of pair occur."""
+    order, frauds = labels.argsort(descending=True, stable=True), int(labels.sum())
+    if len(order) <= PAIRED_ROWS:
+        return order, frauds
+    kept = max(min(frauds, PAIRED_ROWS // 2), PAIRED_ROWS - (len(order) - frauds))
+    return torch.cat([order[:kept], order[len(order) - PAIRED_ROWS + kept :]]), kept
 
 
 def squared_distances(points: Tensor) -> Tensor:
@@ -21,15 +25,23 @@ def squared_distances(points: Tensor) -> Tensor:
     return torch.add(lengths[:, None] + lengths, products, alpha=-2)
 
 
-def contrastive_loss(squared: Tensor, labels: Tensor, margin: float) -> Tensor:
-    """The mean over the kinds of pair present: normal-normal, normal-fraud and fraud-fraud."""
-    kind = (labels[:, None] + labels).long().fill_diagonal_(3)  # a row with itself is no pair
-    counts = torch.zeros(4, device=kind.device).index_add_(0, kind.view(-1), squared.new_ones(kind.numel()))
-    shares = 1 / (counts.clamp_min(1) * counts[:3].count_nonzero().clamp_min(1))
-    shares[3] = 0
+@cache
+def _pair_weights(rows: int, frauds: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Weights of the like pairs and of the unlike pairs, each flattened. Every kind present counts equally."""
+    is_fraud = (torch.arange(rows) < frauds).long()
+    kind = (is_fraud[:, None] + is_fraud).fill_diagonal_(3).flatten()  # a row with itself is no pair
+    counts = kind.bincount(minlength=4)
+    weights = (kind < 3) / (counts[kind] * counts[:3].count_nonzero().clamp_min(1))
+    return (weights * (kind != 1)).to(device), (weights * (kind == 1)).to(device)
+
+
+def contrastive_loss(squared: Tensor, frauds: int, margin: float) -> Tensor:
+    """The mean over the kinds of pair: normal-normal, normal-fraud and fraud-fraud. Frauds come first."""
+    like, unlike = _pair_weights(len(squared), frauds, squared.device)
+    squared = squared.flatten()
     # The floor keeps the square root's gradient finite where two embeddings coincide.
-    too_near = (margin - squared.clamp_min(1e-8).sqrt()).relu().square()
-    return (torch.where(kind == 1, too_near, squared) * shares[kind]).sum()
+    too_near = squared.clamp(min(1e-8, margin**2), margin**2).sqrt() - margin
+    return like @ squared + unlike @ too_near.square()
 
 
 def entropy_loss(squared: Tensor, bandwidth: float) -> Tensor:

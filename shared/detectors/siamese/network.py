@@ -1,7 +1,6 @@
 """The encoder that both rows of a pair go through, and the head on top of it."""
 
 from torch import Tensor, nn
-from torch.nn import functional
 
 from shared.detectors.interface import Batch
 from shared.detectors.siamese.settings import Settings
@@ -25,4 +24,8 @@ class SiameseNetwork(nn.Module):
 
     def points(self, embeddings: Tensor) -> Tensor:
         """Embeddings in the space where the straight distance is the study's distance."""
-        return functional.normalize(embeddings, dim=1) if self.cosine else embeddings
+        return (
+            embeddings * (embeddings.square().sum(dim=1, keepdim=True) + 1e-12).rsqrt()
+            if self.cosine
+            else embeddings
+        )

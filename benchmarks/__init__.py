@@ -1,0 +1,1 @@
+"""Measurements on public data. Run each as `python -m benchmarks.NAME`."""

@@ -1,0 +1,87 @@
+"""The public data sets, and how each is split and dealt to banks.
+
+A protocol names column roles, dates and a partition. It never changes a model or training setting.
+With `tuning`, the test rows are dropped and an earlier stretch takes their place.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+Settings = dict[str, Any]
+
+
+def read(folder: Path, *names: str) -> pd.DataFrame:
+    """The first of the files that exists: a Parquet copy, or the published CSV."""
+    for path in (folder / name for name in names):
+        if path.exists():
+            return pd.read_parquet(path) if path.suffix == ".parquet" else pd.read_csv(path)
+    raise SystemExit(
+        f"{folder} holds none of {', '.join(names)}. docs/results.md says where to get the data."
+    )
+
+
+def ulb(folder: Path, *, tuning: bool = False) -> tuple[pd.DataFrame, Settings]:
+    table = read(folder, "ulb_creditcard.parquet", "creditcard.csv")
+    settings: Settings = {
+        "label": "Class",
+        "time": "Time",
+        "amount": "Amount",
+        "banks": 10,
+        "partition": "fraud-type",
+    }
+    if tuning:
+        return table[table["Time"] < table["Time"].quantile(0.8)], settings | {"test-share": 0.3}
+    return table, settings
+
+
+def handbook(folder: Path, *, tuning: bool = False, by: str = "TERMINAL_ID") -> tuple[pd.DataFrame, Settings]:
+    """A week to train, a week for labels to arrive, and a week to test, as in the book."""
+    table = read(folder, "handbook_transactions.parquet", "handbook_transactions.csv")
+    table = table[["TX_DATETIME", "CUSTOMER_ID", "TERMINAL_ID", "TX_AMOUNT", "TX_FRAUD"]]
+    start, week = pd.Timestamp("2018-07-04" if tuning else "2018-07-25"), pd.Timedelta(days=7)
+    table = table[pd.to_datetime(table["TX_DATETIME"]) < start + 3 * week]
+    day = pd.to_datetime(table["TX_DATETIME"]).dt.floor("D")
+
+    # A card already known to be compromised is not tested. With no label its rows are only history.
+    first_fraud = (
+        day.where((table["TX_FRAUD"] == 1) & (day >= start)).groupby(table["CUSTOMER_ID"]).transform("min")
+    )
+    known = (day >= start + 2 * week) & (first_fraud <= day - pd.Timedelta(days=8))
+    return table.assign(TX_FRAUD=table["TX_FRAUD"].mask(known)), {
+        "label": "TX_FRAUD",
+        "time": "TX_DATETIME",
+        "amount": "TX_AMOUNT",
+        "entities": [by, *({"TERMINAL_ID", "CUSTOMER_ID"} - {by})],
+        "label-delay": "7d",
+        "train-from": start.date(),
+        "train-until": (start + week).date(),
+        "test-from": (start + 2 * week).date(),
+        "banks": 10,
+        "partition": "quantity",
+        "alpha": 2,
+    }
+
+
+def sales(folder: Path, *, tuning: bool = False) -> tuple[pd.DataFrame, Settings]:
+    if tuning:
+        raise SystemExit("The sales reports have no dates, so no stretch of them is safe to tune on.")
+    table = read(folder, "sales_reports_torgo.parquet", "sales.csv")[["ID", "Prod", "Quant", "Val", "Insp"]]
+    return table, {"label": "Insp", "amount": "Val", "unlabelled": "unkn", "banks": 10}
+
+
+PROTOCOLS: dict[str, Callable[..., tuple[pd.DataFrame, Settings]]] = {
+    "ulb": ulb,
+    "handbook": handbook,
+    "handbook-by-customer": lambda folder, **options: handbook(folder, by="CUSTOMER_ID", **options),
+    "sales": sales,
+}
+
+
+def staged(name: str, folder: Path, scratch: Path, *, tuning: bool = False) -> Settings:
+    """The protocol's settings, with its table written where a study can name it."""
+    table, settings = PROTOCOLS[name](folder, tuning=tuning)
+    table.to_parquet(scratch / f"{name}.parquet", index=False)
+    return settings | {"data": scratch / f"{name}.parquet"}

@@ -1,0 +1,90 @@
+"""What only a simulation can know, because it holds every bank's rows: who has what, and who gains."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from client.institution import Institution
+from client.split import Part
+from shared.detectors.interface import as_batch
+from shared.model import Model
+from shared.protocol import Plan
+from shared.seeds import stream
+from shared.sums.release import Arrays
+from simulations.baselines import Baseline, joined
+from simulations.gains import paired_gain
+
+_PLOTTED = {0: 1_000, 1: 250}
+
+
+def holdings(bank: Institution, plan: Plan) -> dict[str, Any]:
+    samples = bank.samples(plan)
+    seen = np.concatenate([samples[Part.TRAIN]["label"], samples[Part.VALIDATION]["label"]])
+    test = samples[Part.TEST]["label"]
+    return {
+        "name": bank.name,
+        "rows": int((~np.isnan(seen)).sum()),
+        "frauds": int(np.nansum(seen)),
+        "test_rows": len(test),
+        "test_frauds": int(test.sum()),
+    }
+
+
+def own_test_risks(bank: Institution, plan: Plan, model: Model) -> np.ndarray:
+    return model.risks(bank.samples(plan)[Part.TEST])
+
+
+def gain_by_joining(bank: Institution, plan: Plan, federated: np.ndarray, alone: Baseline) -> dict[str, Any]:
+    """The federated model against the bank's own, on the bank's own test rows."""
+    labels, rng = bank.samples(plan)[Part.TEST]["label"], stream(plan.study.seed, "bootstrap", bank.name)
+    gain = paired_gain(federated, alone.own_risks, labels, _groups(bank, plan), rng)
+    found = {
+        "alone_model": alone.figures["model"],
+        "alone": None,
+        "federated": None,
+        "verdict": "no test frauds",
+    }
+    return found | ({"alone": gain.second, "federated": gain.first} | gain.as_metrics() if gain else {})
+
+
+def gap_to_pooled(
+    banks: Sequence[Institution], plan: Plan, federated: Sequence[np.ndarray], pooled: Baseline
+) -> dict[str, Any] | None:
+    labels = np.concatenate([bank.samples(plan)[Part.TEST]["label"] for bank in banks])
+    groups = np.concatenate([_groups(bank, plan) * len(banks) + index for index, bank in enumerate(banks)])
+    gain = paired_gain(
+        np.concatenate(federated), pooled.own_risks, labels, groups, stream(plan.study.seed, "bootstrap")
+    )
+    return gain.as_metrics() if gain else None
+
+
+def _groups(bank: Institution, plan: Plan) -> np.ndarray:
+    """For each test row its first entity, or else the row itself."""
+    rows, entities = bank.samples(plan)[Part.TEST]["row"], plan.study.data.entities
+    codes = bank.table[entities[0]].cat.codes.to_numpy()[rows] if entities else np.full(len(rows), -1)
+    return np.where(codes >= 0, codes, -1 - rows)
+
+
+def embedding_map(
+    banks: Sequence[Institution], plan: Plan, model: Model
+) -> tuple[np.ndarray, np.ndarray] | None:
+    """A sample of test rows on the embedding's two principal components, and their labels."""
+    tests = [bank.samples(plan)[Part.TEST] for bank in banks]
+    labels, rng = np.concatenate([test["label"] for test in tests]), stream(plan.study.seed, "embedding map")
+    chosen = np.zeros(len(labels), bool)
+    for label, count in _PLOTTED.items():
+        chosen[rng.permutation(np.flatnonzero(labels == label))[:count]] = True
+    masks = np.split(chosen, np.cumsum([len(test["label"]) for test in tests])[:-1])
+    sample: Arrays = joined(
+        [{name: array[mask] for name, array in test.items()} for test, mask in zip(tests, masks, strict=True)]
+    )
+    with torch.inference_mode():
+        points = model.detector.embed(
+            model.network.eval(), as_batch(model.detector.encode(sample, model.facts))
+        )
+    if points is None or len(points) < 3:
+        return None
+    centred = (points - points.mean(dim=0)).numpy()
+    return centred @ np.linalg.eigh(centred.T @ centred)[1][:, :-3:-1], sample["label"]

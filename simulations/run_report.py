@@ -1,0 +1,216 @@
+"""The report of one simulated run."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from shared.reports import charts
+from shared.reports.page import Section, write_page
+from shared.reports.wording import MODELS, comparison_table, data_sentence, shown
+from shared.study.settings import Study
+from shared.sums.calibration import Calibration
+from shared.sums.scores import RiskHistogram
+from simulations.inspection import embedding_map
+from simulations.trial import Trial
+
+Metrics = dict[str, Any]
+
+_CHARTED_BANKS = 20
+
+
+def write_run_report(out: Path, trial: Trial) -> None:
+    study, metrics, tests, model = trial.consortium.study, trial.metrics, trial.tests, trial.outcome.model
+    sections = [
+        _comparison(study, metrics),
+        *([_joining(study, metrics)] if "alone" in metrics else []),
+        *([_alerts(metrics, tests, model.calibration)] if tests["federated"].frauds else []),
+        _training(metrics, embedding_map(trial.consortium.banks, trial.plan, model)),
+        _holdings(study, metrics),
+        Section(
+            "Settings",
+            "The resolved study repeats this run.",
+            listing=(out / "study.toml").read_text(encoding="utf-8"),
+        ),
+    ]
+    write_page(
+        out / "report.html",
+        title="Would a consortium catch more fraud?",
+        subtitle=data_sentence(metrics, study),
+        findings=findings(study, metrics),
+        sections=sections,
+    )
+
+
+def findings(study: Study, metrics: Metrics) -> list[str]:
+    federated = metrics["federated"]
+    if federated["average_precision"] is None:
+        return ["The test rows hold no frauds, so the model's quality could not be measured."]
+    money = (
+        f" and {federated['budget_money_share']:.0%} of the money"
+        if federated["budget_money_share"] is not None
+        else ""
+    )
+    caught = (
+        f"Reviewing the riskiest {100 * study.evaluation.alert_budget:g}% of rows, the federated model catches "
+        f"{federated['budget_frauds_caught']:,} of {federated['test_frauds']:,} frauds{money}. "
+        f"Its average precision is {federated['average_precision']:.3f}."
+    )
+    if "alone" not in metrics:
+        return [
+            caught,
+            "No baselines were trained, so this run does not say whether a bank would do as well alone.",
+        ]
+    return [_who_gains(metrics["banks"]), caught, _against_pooled(metrics)]
+
+
+def _who_gains(banks: list[Metrics]) -> str:
+    verdicts = Counter(bank["verdict"] for bank in banks)
+    gains, loses, unclear = verdicts["gains"], verdicts["loses"], verdicts["within noise"]
+    unknown = len(banks) - gains - loses - unclear
+    if len(banks) == 1:
+        return "With one bank there is no consortium to gain from."
+    lead = (
+        f"{gains} of {len(banks)} banks clearly gain{'s' * (gains == 1)} by joining."
+        if gains
+        else "No bank clearly gains by joining."
+    )
+    rest = [
+        f" {loses} clearly {'does' if loses == 1 else 'do'} better alone." * bool(loses),
+        f" For {unclear} the difference is within noise." * bool(unclear),
+        f" {unknown} {'has' if unknown == 1 else 'have'} too few test frauds to tell." * bool(unknown),
+    ]
+    return lead + "".join(rest)
+
+
+def _against_pooled(metrics: Metrics) -> str:
+    gap = metrics["federated_against_pooled"]
+    verdict = {
+        "gains": "which is clearly worse than federated",
+        "loses": "which is clearly better than federated",
+        "within noise": "and its difference from federated is within noise",
+    }.get(gap["verdict"], "but there are too few frauds to compare it with federated")
+    return (
+        f"A model on everyone's pooled rows reaches {shown(metrics['pooled']['average_precision'])}, {verdict}. "
+        f"One bank's own model averages {shown(metrics['alone']['average_precision'])} on the same rows."
+    )
+
+
+def _comparison(study: Study, metrics: Metrics) -> Section:
+    footnote = (
+        "Average precision is the mean precision at which frauds are found: 1 is perfect, and guessing gets the fraud "
+        "rate. Precision, recall, F1 and the false-positive rate are at a threshold chosen on validation rows."
+    )
+    if "alone" in metrics:
+        footnote += (
+            " Alone and pooled each take the better of XGBoost and our network on validation rows. Alone is the mean "
+            "over banks of one bank's model on every bank's test rows. Pooled uses the same features as federated, so "
+            "its history is still each bank's own."
+        )
+    return Section("The figures", table=comparison_table(metrics, study), footnote=footnote)
+
+
+def _largest(banks: list[Metrics]) -> list[Metrics]:
+    """The banks that fit in a chart, in their own order."""
+    kept = sorted(range(len(banks)), key=lambda index: -banks[index]["rows"])[:_CHARTED_BANKS]
+    return [banks[index] for index in sorted(kept)]
+
+
+def _joining(study: Study, metrics: Metrics) -> Section:
+    banks = metrics["banks"]
+    estimates = {
+        bank["name"]: (bank["gain"], *bank["interval"]) for bank in _largest(banks) if bank.get("interval")
+    }
+    table = [["Bank", "Test frauds", "Alone", "Federated", "Gain", "95% interval", "Verdict"]]
+    for bank in banks:
+        figures = [shown(bank[key]) if bank["test_frauds"] else "" for key in ("alone", "federated")]
+        interval = "{:+.3f} to {:+.3f}".format(*bank["interval"]) if bank.get("interval") else ""
+        gain = f"{bank['gain']:+.3f}" if "gain" in bank else ""
+        table.append([bank["name"], f"{bank['test_frauds']:,}", *figures, gain, interval, bank["verdict"]])
+    caption = "A bar that crosses the dotted line is within noise."
+    resampled = f"each {study.data.entities[0]}'s rows together" if study.data.entities else "rows"
+    return Section(
+        "Should my bank join?",
+        "Average precision on each bank's own test rows: the federated model against the one it would train alone.",
+        [charts.intervals(caption, estimates, x="Gain in average precision by joining", zero=True)]
+        if estimates
+        else [],
+        table,
+        f"Intervals come from a paired bootstrap that resamples {resampled}. They cover the luck of the test rows, "
+        "not that of the partition or of training: repeat with other seeds for those.",
+    )
+
+
+def _alerts(metrics: Metrics, tests: dict[str, RiskHistogram], calibration: Calibration) -> Section:
+    curves = {MODELS[name]: test.precision_recall_curve() for name, test in tests.items()}
+    return Section(
+        "How good are the alerts?",
+        f"A row is an alert from a score of {metrics['threshold']:.3g}.",
+        [
+            charts.lines(
+                "Catching more fraud costs more false alerts. Higher is better.",
+                curves,
+                x="Recall: share of frauds caught",
+                y="Precision: share of alerts that are fraud",
+                unit_square=True,
+            ),
+            charts.reliability(
+                "On the dotted line, a score of 10% means that one such row in ten is fraud.",
+                calibration.reliability(tests["federated"]),
+            ),
+        ],
+    )
+
+
+def _training(metrics: Metrics, embedding: tuple[np.ndarray, np.ndarray] | None) -> Section:
+    run = metrics["run"]
+    text = f"The model of round {run['kept_round']} of {run['rounds']} was kept. Messages carried {run['bytes_sent'] / 1e6:,.1f} MB in all."
+    if run["absences"]:
+        text += f" {sum(run['absences'].values()):,} answers were missing, from {len(run['absences'])} of the banks."
+    rounds, drawn = [point["round"] for point in run["curve"]], []
+    for key, name in (
+        ("validation_average_precision", "Average precision on validation rows"),
+        ("loss", "Training loss"),
+    ):
+        values = [point[key] for point in run["curve"]]
+        if not drawn and any(value is not None for value in values):
+            drawn.append(
+                charts.lines(
+                    "The shared model after each round.",
+                    {name: (rounds, values)},
+                    x="Round",
+                    y=name,
+                    whole_x=True,
+                )
+            )
+    if embedding:
+        caption = "A sample of test rows as the network sees them, with frauds over-represented. Only a simulation can draw this."
+        if (alignment := metrics["federated"].get("embedding_alignment")) is not None:
+            caption += (
+                f" Embedding alignment is {alignment:.2f}; at 1, all banks see fraud in the same direction."
+            )
+        drawn.append(charts.scatter(caption, *embedding))
+    return Section("How did training go?", text, drawn)
+
+
+def _holdings(study: Study, metrics: Metrics) -> Section:
+    banks = _largest(metrics["banks"])
+    text = (
+        f"Rows were dealt by the partition {study.simulation.partition}. These are the rows before testing."
+    )
+    return Section(
+        "Who holds which data?",
+        text + f" The {len(banks)} largest banks are shown." * (len(banks) < len(metrics["banks"])),
+        [
+            charts.bars(
+                "Labelled rows at each bank.", {bank["name"]: bank["rows"] for bank in banks}, x="Rows"
+            ),
+            charts.bars(
+                "Frauds among them.",
+                {bank["name"]: bank["frauds"] for bank in banks},
+                x="Frauds",
+                colour=charts.ORANGE,
+            ),
+        ],
+    )

@@ -1,0 +1,76 @@
+"""One consortium trained and measured: what a single run and each run of a sweep have in common."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from importlib import import_module
+from typing import Any
+
+from client.institution import Institution
+from server.outcome import Outcome
+from shared.progress import Progress
+from shared.protocol import Plan, plan_for
+from shared.study.settings import Study
+from shared.sums.scores import RiskHistogram
+from simulations import inspection
+from simulations.baselines import mean_figures, train_baselines
+from simulations.consortium import Consortium
+
+METRICS_FORMAT = 1
+
+Engine = Callable[[Study, Sequence[Institution], Progress], Outcome]
+
+
+@dataclass
+class Trial:
+    consortium: Consortium
+    outcome: Outcome
+    metrics: dict[str, Any]
+    """As in `metrics.json`."""
+    tests: dict[str, RiskHistogram] = field(default_factory=dict)
+    """Each single model's risks on the test rows, for its precision-recall curve."""
+
+    @property
+    def plan(self) -> Plan:
+        return plan_for(self.consortium.study.for_members())
+
+    def compare(self, progress: Progress) -> None:
+        """Add what the study asks the federated model to be compared with."""
+        study, banks, plan = self.consortium.study, self.consortium.banks, self.plan
+        if study.simulation.baselines == "none":
+            return
+        alone, pooled = train_baselines(study, banks, progress)
+        risks = [inspection.own_test_risks(bank, plan, self.outcome.model) for bank in banks]
+        for entry, bank, federated, own in zip(self.metrics["banks"], banks, risks, alone, strict=True):
+            entry |= inspection.gain_by_joining(bank, plan, federated, own)
+        gap = inspection.gap_to_pooled(banks, plan, risks, pooled)
+        self.metrics |= {
+            "alone": mean_figures(alone),
+            "pooled": pooled.figures,
+            "federated_against_pooled": gap,
+        }
+        assert pooled.test is not None
+        self.tests["pooled"] = pooled.test
+
+
+def prepare(consortium: Consortium, progress: Progress) -> None:
+    """Compute every bank's features now, so that all workers forked later share them."""
+    plan = plan_for(consortium.study.for_members())
+    for done, bank in enumerate(consortium.banks, start=1):
+        bank.samples(plan)
+        progress.step("Features", done, len(consortium.banks))
+
+
+def federate(consortium: Consortium, progress: Progress, engine: Engine | None = None) -> Trial:
+    study, banks, started = consortium.study, consortium.banks, time.monotonic()
+    prepare(consortium, progress)
+    engine = engine or import_module(f"simulations.engines.{study.simulation.engine}").run
+    outcome = engine(study, banks, progress)
+    metrics = {
+        "format": METRICS_FORMAT,
+        "federated": outcome.figures,
+        "threshold": outcome.model.threshold,
+        "banks": [inspection.holdings(bank, plan_for(study.for_members())) for bank in banks],
+        "run": outcome.run | {"seconds": time.monotonic() - started},
+    }
+    return Trial(consortium, outcome, metrics, {"federated": outcome.test})

@@ -1,0 +1,76 @@
+import pytest
+
+from shared.progress import Progress
+from shared.study.files import load_study
+from simulations.consortium import build_consortium
+from simulations.engines import embedded
+from simulations.generators.transactions import generate_transactions
+
+ROLES = {
+    "label": "fraud",
+    "time": "time",
+    "amount": "amount",
+    "entities": "customer,terminal",
+    "label-delay": "3d",
+    "partition": "column:bank",
+}
+QUICK = {
+    "rounds": 2,
+    "min-epoch-steps": 4,
+    "hidden-size": 16,
+    "embedding-size": 8,
+    "baselines": "none",
+    "workers": 1,
+}
+
+
+class Notes(Progress):
+    def __init__(self):
+        self.said = []
+
+    def note(self, text):
+        self.said.append(text)
+
+
+@pytest.fixture
+def notes():
+    return Notes()
+
+
+@pytest.fixture(scope="session")
+def _payments():
+    return generate_transactions(rows=8_000, banks=3, seed=1).drop(columns="scheme")
+
+
+@pytest.fixture
+def payments(_payments):
+    return _payments.copy()
+
+
+@pytest.fixture
+def study_of(tmp_path, payments):
+    """A quick study of a frame, by default the generated payments. A setting of None is left out."""
+
+    def make(frame=None, **settings):
+        path = tmp_path / f"data-{len(list(tmp_path.glob('data-*')))}.parquet"
+        (payments if frame is None else frame).to_parquet(path)
+        overrides = (
+            ROLES | QUICK | {"data": path} | {key.replace("_", "-"): value for key, value in settings.items()}
+        )
+        return load_study(None, {key: value for key, value in overrides.items() if value is not None})
+
+    return make
+
+
+@pytest.fixture
+def consortium_of(study_of):
+    return lambda frame=None, **settings: build_consortium(study_of(frame, **settings), Progress())
+
+
+@pytest.fixture
+def federate(consortium_of):
+    def run(frame=None, **settings):
+        consortium = consortium_of(frame, **settings)
+        return embedded.run(consortium.study, consortium.banks, Progress())
+
+    return run
