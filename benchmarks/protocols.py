@@ -18,9 +18,7 @@ def read(folder: Path, *names: str) -> pd.DataFrame:
     for path in (folder / name for name in names):
         if path.exists():
             return pd.read_parquet(path) if path.suffix == ".parquet" else pd.read_csv(path)
-    raise SystemExit(
-        f"{folder} holds none of {', '.join(names)}. docs/results.md says where to get the data."
-    )
+    raise SystemExit(f"{folder} holds none of {', '.join(names)}. docs/results.md says where to get the data.")
 
 
 def ulb(folder: Path, *, tuning: bool = False) -> tuple[pd.DataFrame, Settings]:
@@ -46,9 +44,7 @@ def handbook(folder: Path, *, tuning: bool = False, by: str = "TERMINAL_ID") -> 
     day = pd.to_datetime(table["TX_DATETIME"]).dt.floor("D")
 
     # A card already known to be compromised is not tested. With no label its rows are only history.
-    first_fraud = (
-        day.where((table["TX_FRAUD"] == 1) & (day >= start)).groupby(table["CUSTOMER_ID"]).transform("min")
-    )
+    first_fraud = day.where((table["TX_FRAUD"] == 1) & (day >= start)).groupby(table["CUSTOMER_ID"]).transform("min")
     known = (day >= start + 2 * week) & (first_fraud <= day - pd.Timedelta(days=8))
     return table.assign(TX_FRAUD=table["TX_FRAUD"].mask(known)), {
         "label": "TX_FRAUD",

@@ -18,17 +18,15 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--only", nargs="+", choices=PROTOCOLS, default=["ulb", "handbook", "sales"])
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument(
-        "--tuning", action="store_true", help="test on an earlier stretch, never on the test rows"
-    )
+    parser.add_argument("--tuning", action="store_true", help="test on an earlier stretch, never on the test rows")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
     arguments = parser.parse_args()
 
     for name in arguments.only:
         with tempfile.TemporaryDirectory() as scratch:
-            settings = staged(
-                name, arguments.folder, Path(scratch), tuning=arguments.tuning
-            ) | parse_assignments(arguments.set)
+            settings = staged(name, arguments.folder, Path(scratch), tuning=arguments.tuning) | parse_assignments(
+                arguments.set
+            )
             started = time.monotonic()
             runs = [
                 simulate(
@@ -40,16 +38,12 @@ def main() -> None:
             ]
         tested = runs[0]["federated"]
         seconds = (time.monotonic() - started) / len(runs)
-        print(
-            f"{name}: {tested['test_rows']:,} test rows, {tested['test_frauds']} frauds, {seconds:.0f} s a run"
-        )
+        print(f"{name}: {tested['test_rows']:,} test rows, {tested['test_frauds']} frauds, {seconds:.0f} s a run")
         for model in [model for model in ("alone", "federated", "pooled") if model in runs[0]]:
             print(f"  {model:<10}", end="")
             for key in ("average_precision", "roc_auc"):
                 values = [run[model][key] for run in runs]
-                print(
-                    f"  {key} {np.mean(values):.3f} ({' '.join(f'{value:.3f}' for value in values)})", end=""
-                )
+                print(f"  {key} {np.mean(values):.3f} ({' '.join(f'{value:.3f}' for value in values)})", end="")
             print(flush=True)
 
 

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from typing import Any
 
 from flwr.app import ConfigRecord, Context, Error, Message, RecordDict
 
@@ -37,9 +38,7 @@ def gate(message: Message, context: Context, call_next: Callable[[Message, Conte
     return Message(Error(_REFUSED, refusal.value), reply_to=message)
 
 
-def _release(
-    message: Message, context: Context, call_next: Callable[[Message, Context], Message]
-) -> RecordDict:
+def _release(message: Message, context: Context, call_next: Callable[[Message, Context], Message]) -> RecordDict:
     try:
         request = Request.read(message.content)
         release = None if request.question == AGREE else request.release
@@ -48,9 +47,9 @@ def _release(
     answer = call_next(message, context).content
 
     if release is None:
-        said = answer.config_records[AGREE]
+        said: Any = answer.config_records[AGREE]
         # The member's name, its version, and for each column of the contract whether it has it.
-        fields = {"member": str(said["member"]), "version": VERSION, "has": list(map(bool, said["has"]))}  # type: ignore[arg-type]
+        fields: Any = {"member": str(said["member"]), "version": VERSION, "has": list(map(bool, said["has"]))}
         return RecordDict({AGREE: ConfigRecord(fields)})
 
     arrays = from_record(answer.array_records["arrays"])

@@ -63,9 +63,7 @@ class Institution:
         past = np.ones(len(parts), bool) if contract.time else parts != Part.TEST
         rows = [np.flatnonzero(parts == part) for part in PARTS]
         if contract.time:  # in time order, whatever the file's
-            rows = [
-                part[np.argsort(self.table[contract.time].to_numpy()[part], kind="stable")] for part in rows
-            ]
+            rows = [part[np.argsort(self.table[contract.time].to_numpy()[part], kind="stable")] for part in rows]
         wanted = np.concatenate(rows)
         arrays = plan.detector.samples(self.table, past=past, wanted=wanted)
         arrays |= {"label": self.table[contract.label].to_numpy()[wanted], "row": wanted}
@@ -87,11 +85,7 @@ class Institution:
         plan, question = request.plan, request.question
         detector, samples, facts = plan.detector, self.samples(plan), unpack_facts(request.facts)
         if question == protocol.CENSUS:
-            return {
-                "rows": np.array(
-                    [[(samples[part]["label"] == label).sum() for label in (0, 1)] for part in PARTS]
-                )
-            }
+            return {"rows": np.array([[(samples[part]["label"] == label).sum() for label in (0, 1)] for part in PARTS])}
         for survey in detector.surveys:
             if question == survey.release.name:
                 return survey.answer(samples[Part.TRAIN], facts)
@@ -152,9 +146,7 @@ class Institution:
 
     def _open(self, request: Request) -> _Session:
         if not self._session or (self._session.study, self._session.facts) != (request.study, request.facts):
-            network = initial_network(request.plan.detector).to(
-                pick_device(request.plan.study.training.device)
-            )
+            network = initial_network(request.plan.detector).to(pick_device(request.plan.study.training.device))
             self._session = _Session(request.study, request.facts, network)
         return self._session
 
@@ -163,9 +155,7 @@ class Institution:
         session = self._open(request)
         if part not in session.inputs:
             samples = labelled(self.samples(request.plan)[part])
-            inputs = request.plan.detector.encode(
-                samples, unpack_facts(request.facts), training=part == Part.TRAIN
-            )
+            inputs = request.plan.detector.encode(samples, unpack_facts(request.facts), training=part == Part.TRAIN)
             device = next(session.network.parameters()).device
             session.inputs[part] = as_batch(inputs | {"label": samples["label"]}, device)
         return session.inputs[part]

@@ -33,11 +33,7 @@ def train(
     device, steps = samples["label"].device, steps or math.ceil(len(labels) / settings.batch_size)
     optimisers = [
         AdamW(
-            [
-                parameter
-                for name in objective.modules
-                for parameter in network.get_submodule(name).parameters()
-            ],
+            [parameter for name in objective.modules for parameter in network.get_submodule(name).parameters()],
             weight_decay=settings.weight_decay,
         )
         for objective in stage.objectives
@@ -60,9 +56,7 @@ def train(
                     if proximal_mu:
                         gradients = tuple(
                             gradient.add(parameter.detach() - start, alpha=proximal_mu)
-                            for gradient, parameter, start in zip(
-                                gradients, optimiser.parameters, anchor, strict=True
-                            )
+                            for gradient, parameter, start in zip(gradients, optimiser.parameters, anchor, strict=True)
                         )
                     optimiser.step(gradients, settings.learning_rate * (1 - step * fall))
                     total += loss.detach()

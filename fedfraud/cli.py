@@ -49,9 +49,7 @@ def simulate(
 def score(
     model: Annotated[Path, typer.Argument(help="A run's model folder.")],
     file: Annotated[Path, typer.Argument(help="The rows to score. Earlier rows serve as history.")],
-    out: Annotated[
-        Path, typer.Option(metavar="FILE", help="A CSV or Parquet file with one row for each input row.")
-    ],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A CSV or Parquet file with one row for each input row.")],
     assignments: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="How this file is spelt, such as day-first=true."),

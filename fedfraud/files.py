@@ -28,9 +28,7 @@ def write_table(frame: pd.DataFrame, out: Path) -> None:
         if out.suffix.lower() == ".parquet":
             frame.to_parquet(partial, index=False)
         else:
-            with pa.output_stream(
-                partial, compression="gzip" if out.suffix.lower() == ".gz" else None
-            ) as file:
+            with pa.output_stream(partial, compression="gzip" if out.suffix.lower() == ".gz" else None) as file:
                 # Our own column names and values, none of which needs quoting.
                 file.write((",".join(frame.columns) + "\n").encode())
                 options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="none")
@@ -50,9 +48,7 @@ def score_file(model_path: Path, path: Path, spelling: dict[str, str]) -> pd.Dat
     from shared.tables.reader import read_table
 
     if fixed := [key for key in spelling if full_key(key).removeprefix("data.") not in _SPELLING]:
-        raise InputError(
-            f"{fixed[0]} is part of the trained model. For scoring you can set: {', '.join(_SPELLING)}."
-        )
+        raise InputError(f"{fixed[0]} is part of the trained model. For scoring you can set: {', '.join(_SPELLING)}.")
     model = Model.load(model_path)
     model = replace(model, detector=build_detector(override(model.study, spelling)))
     scores = model.score(read_table(path, model.study.data))

@@ -52,15 +52,11 @@ def with_study(command: Callable[..., None]) -> Callable[..., None]:
         flags = {flag: options.pop(flag.replace("-", "_")) for flag in _FLAGS}
         overrides = {flag: value for flag, value in flags.items() if value not in (None, [])}
         command(
-            load_study(
-                find_study(study) if study else None, overrides | parse_assignments(assignments or [])
-            ),
+            load_study(find_study(study) if study else None, overrides | parse_assignments(assignments or [])),
             **options,
         )
 
-    own = [each.replace(kind=each.KEYWORD_ONLY) for each in inspect.signature(command).parameters.values()][
-        1:
-    ]
+    own = [each.replace(kind=each.KEYWORD_ONLY) for each in inspect.signature(command).parameters.values()][1:]
     parameters = [
         _parameter(
             "study",

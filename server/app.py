@@ -23,9 +23,7 @@ def main(grid: Grid, context: Context) -> None:
     out = Path(str(config["out"]))
     try:
         study = load_study(Path(str(config["study"])))
-        coordinate(grid, study, int(config["members"]), LoggedProgress(out / "progress.jsonl")).save(
-            out / "outcome"
-        )
+        coordinate(grid, study, int(config["members"]), LoggedProgress(out / "progress.jsonl")).save(out / "outcome")
     except FedfraudError as error:
         (out / "failure.txt").write_text(str(error), encoding="utf-8")
         raise

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 from flwr.app import Message
 from flwr.serverapp import Grid
 
@@ -24,36 +25,44 @@ class Sum:
     arrays: Arrays
     members: frozenset[str]
     """Whose answers are in it."""
+    singles: list[Arrays]
+    """Each member's own answer, in name order. Kept only for a robust strategy."""
 
 
 class SummingGrid(BareGrid):
     """Wraps the real grid. A Flower strategy addresses its messages through this one."""
 
     def __init__(self, grid: Grid, roster: dict[int, str], settings: Strategy, progress: Progress) -> None:
-        self.roster = roster
+        self.roster, self._cohort = roster, list(roster)
         self.absences: Counter[str] = Counter()
         self.bytes_sent = self.bytes_received = 0
         self._grid, self._settings, self._progress = grid, settings, progress
 
+    def draw_cohort(self, rng: np.random.Generator) -> None:
+        """Choose who trains next. Flower's own choice would come from Python's global generator."""
+        nodes = list(self.roster)
+        chosen = rng.choice(len(nodes), max(1, round(self._settings.participation * len(nodes))), replace=False)
+        self._cohort = [nodes[index] for index in chosen]
+
     def get_node_ids(self) -> Iterable[int]:
-        return list(self.roster)
+        return list(self._cohort)
 
     def ask(self, request: Request) -> Sum:
+        """Put a question to every member."""
         content = request.content()
-        return self.sum(
-            [Message(content, node, request.message_type) for node in self.roster], request.release
-        )
+        return self.sum([Message(content, node, request.message_type) for node in self.roster], request.release)
 
-    def sum(self, messages: Sequence[Message], release: Release) -> Sum:
+    def sum(self, messages: Sequence[Message], release: Release, *, keep_singles: bool = False) -> Sum:
         """Replies are added as they arrive, so memory does not grow with the consortium."""
-        members: set[str] = set()
+        answered: dict[str, Arrays | None] = {}
 
         def answers() -> Iterator[Arrays]:
             for member, arrays in self._checked(messages, release):
-                members.add(member)
+                answered[member] = release.total([arrays]) if keep_singles else None
                 yield arrays
 
-        return Sum(release.total(answers()), frozenset(members))
+        total = release.total(answers())
+        return Sum(total, frozenset(answered), [single for _, single in sorted(answered.items()) if single])
 
     def _checked(self, messages: Sequence[Message], release: Release) -> Iterator[tuple[str, Arrays]]:
         """The sound replies. At the end, raises if they are fewer than the quorum."""
@@ -80,9 +89,7 @@ class SummingGrid(BareGrid):
     def _account_for(self, absent: dict[str, str], *, asked: int, release: Release) -> None:
         needed = max(1, math.ceil(round(self._settings.quorum * asked, 9)))
         if asked - len(absent) < needed:
-            reasons = "; ".join(
-                f"{member}: {why}" for member, why in sorted(absent.items())[:_NAMED_ABSENCES]
-            )
+            reasons = "; ".join(f"{member}: {why}" for member, why in sorted(absent.items())[:_NAMED_ABSENCES])
             raise RunError(
                 f"The quorum was lost: {asked - len(absent)} of {asked} members sent their {release.name}, "
                 f"and {needed} must.\n{reasons}."

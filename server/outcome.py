@@ -25,9 +25,7 @@ class Outcome:
         folder.mkdir(parents=True, exist_ok=True)
         self.model.save(folder / "model")
         safetensors.numpy.save_file({"test": self.test.counts}, folder / "histograms.safetensors")
-        (folder / "outcome.json").write_text(
-            json.dumps({"figures": self.figures, "run": self.run}), encoding="utf-8"
-        )
+        (folder / "outcome.json").write_text(json.dumps({"figures": self.figures, "run": self.run}), encoding="utf-8")
 
     @classmethod
     def load(cls, folder: Path) -> Self:

@@ -1,6 +1,7 @@
 """The first step of a run: who is here, and do they all run the same thing?"""
 
 import time
+from typing import Any
 
 from flwr.app import Message
 from flwr.serverapp import Grid
@@ -23,13 +24,11 @@ def agree(grid: Grid, plan: Plan, members: int) -> dict[int, str]:
     for node, reply in replies_to(grid, messages, deadline):
         if reply.has_error():
             raise RunError(f"Node {node} cannot take part: {reason_for(reply)}.")
-        said = reply.content.config_records.get(AGREE, {})
+        said: Any = reply.content.config_records.get(AGREE, {})
         name, has = str(said.get("member", f"node {node}"))[:_MAX_NAME], said.get("has")
         if said.get("version") != VERSION:
             theirs = str(said.get("version"))[:_MAX_NAME]
-            raise RunError(
-                f"{name} runs fedfraud {theirs} and the coordinator {VERSION}. Install the same version."
-            )
+            raise RunError(f"{name} runs fedfraud {theirs} and the coordinator {VERSION}. Install the same version.")
         if not isinstance(has, list) or len(has) != len(columns):
             raise RunError(f"{name} did not say which columns it has.")
         if missing := [column for column, present in zip(columns, has, strict=True) if not present]:

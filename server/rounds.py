@@ -80,11 +80,11 @@ def _train_stage(grid: SummingGrid, model: Request, progress: Progress) -> Train
     validation = RiskHistogram(answer.arrays["histogram"])
     coarse = RiskHistogram(validation.counts.reshape(2, COARSE_BINS, -1).sum(axis=2))
     last = curve[-1]["validation_average_precision"] = coarse.average_precision()
-    if settings.keep == "best" and best and last is not None and len(answer.members) == len(grid.roster):
-        if best.precision > last + _STANDARD_ERRORS_TO_WIN * coarse.average_precision_error():
-            return Trained(
-                best.model, best.round, RiskHistogram(_validate(grid, best.model).arrays["histogram"]), curve
-            )
+    comparable = settings.keep == "best" and len(answer.members) == len(grid.roster)
+    to_beat = (last or 0) + _STANDARD_ERRORS_TO_WIN * coarse.average_precision_error()
+    if comparable and best and best.precision > to_beat:
+        validation = RiskHistogram(_validate(grid, best.model).arrays["histogram"])
+        return Trained(best.model, best.round, validation, curve)
     return Trained(model, settings.rounds, validation, curve)
 
 

@@ -11,7 +11,7 @@ from server.outcome import Outcome
 from server.roster import agree
 from server.rounds import Trained, epoch_steps, train
 from shared import protocol
-from shared.detectors.weights import get_weights, initial_network, set_weights
+from shared.detectors.weights import get_weights, initial_network, one_thread, set_weights
 from shared.errors import InputError
 from shared.model import Model
 from shared.progress import Progress
@@ -24,6 +24,7 @@ from shared.sums.release import Arrays
 from shared.sums.scores import RiskHistogram
 
 
+@one_thread()
 def coordinate(grid: Grid, study: Study, members: int, progress: Progress) -> Outcome:
     """The whole of the coordinator's work, on any engine's grid."""
     plan = plan_for(study.for_members())
@@ -89,15 +90,11 @@ def _census(consortium: SummingGrid, plan: Plan, progress: Progress) -> np.ndarr
     return census
 
 
-def _evaluate(
-    consortium: SummingGrid, trained: Trained, test: RiskHistogram, calibration: Calibration
-) -> Figures:
+def _evaluate(consortium: SummingGrid, trained: Trained, test: RiskHistogram, calibration: Calibration) -> Figures:
     plan = trained.model.plan
 
     def money_at(cuts: list[int]) -> np.ndarray:
-        return from_halves(
-            consortium.ask(replace(trained.model, question=MONEY.name, options={"cuts": cuts})).arrays
-        )
+        return from_halves(consortium.ask(replace(trained.model, question=MONEY.name, options={"cuts": cuts})).arrays)
 
     figures = figures_of(test, calibration, plan.study, money_at)
     figures["validation_average_precision"] = trained.validation.average_precision()

@@ -11,5 +11,9 @@ class BareGrid(Grid):
     def _unsupported(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise NotImplementedError(f"{type(self).__name__} does not support this call.")
 
-    set_run = create_message = push_messages = pull_messages = send_and_receive = _unsupported
-    run = property(_unsupported)
+    set_run: Any = _unsupported
+    create_message: Any = _unsupported
+    push_messages: Any = _unsupported
+    pull_messages: Any = _unsupported
+    send_and_receive: Any = _unsupported
+    run: Any = property(_unsupported)

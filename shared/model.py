@@ -51,9 +51,7 @@ class Model:
         samples = self.detector.samples(table, past=np.ones(len(table), bool), wanted=np.arange(len(table)))
         risks = self.risks(samples)
         alerts = risk_bins(risks, FINE_BINS) >= self.calibration.cut
-        return pd.DataFrame(
-            {"score": self.calibration.probabilities(risks), "alert": alerts}, index=frame.index
-        )
+        return pd.DataFrame({"score": self.calibration.probabilities(risks), "alert": alerts}, index=frame.index)
 
     @one_thread()
     def risks(self, samples: Arrays) -> np.ndarray:
@@ -87,9 +85,7 @@ class Model:
         arrays = safetensors.numpy.load(packed)
 
         def group(prefix: str) -> Arrays:
-            return {
-                name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)
-            }
+            return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
 
         detector = build_detector(Study.model_validate(manifest["study"]))
         network = initial_network(detector)
@@ -104,9 +100,7 @@ def _digest(manifest: dict[str, Any], packed: bytes) -> str:
 
 
 def _read(folder: Path) -> tuple[dict[str, Any], bytes]:
-    damaged = InputError(
-        f"The model in {folder} is cut off or altered. Copy it again from the run that made it."
-    )
+    damaged = InputError(f"The model in {folder} is cut off or altered. Copy it again from the run that made it.")
     try:
         manifest = json.loads((folder / "model.json").read_bytes())
         stated = manifest["format"]

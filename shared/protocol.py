@@ -114,7 +114,12 @@ class Request:
         return MessageType.TRAIN if self.question == TRAIN else MessageType.EVALUATE
 
     def config(self) -> ConfigRecord:
-        fields = {"question": self.question, "study": self.study, "facts": self.facts, "fitted": self.fitted}
+        fields: dict[str, Any] = {
+            "question": self.question,
+            "study": self.study,
+            "facts": self.facts,
+            "fitted": self.fitted,
+        }
         return ConfigRecord(fields | self.options)
 
     def content(self) -> RecordDict:
@@ -126,9 +131,7 @@ class Request:
     def read(cls, content: RecordDict) -> Self:
         options: dict[str, Any] = dict(content.config_records["config"])
         fields = {name: options.pop(name) for name in ("question", "study", "facts", "fitted")}
-        return cls(
-            **fields, weights=from_record(content.array_records["arrays"]).get("weights"), options=options
-        )
+        return cls(**fields, weights=from_record(content.array_records["arrays"]).get("weights"), options=options)
 
 
 def check_update(release: Release, fixed: Arrays) -> None:

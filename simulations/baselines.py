@@ -90,12 +90,9 @@ def _baseline(study: Study, banks: Sequence[Institution], index: int | None) -> 
     holder = _Pool(banks) if index is None else banks[index]
     validation = holder.samples(plan)[Part.VALIDATION]
     candidates = _candidates(study, holder)
-    histograms = [
-        RiskHistogram.of(candidate.risks(validation), validation["label"]) for candidate in candidates
-    ]
+    histograms = [RiskHistogram.of(candidate.risks(validation), validation["label"]) for candidate in candidates]
     precisions = {
-        candidate.name: each.average_precision()
-        for candidate, each in zip(candidates, histograms, strict=True)
+        candidate.name: each.average_precision() for candidate, each in zip(candidates, histograms, strict=True)
     }
     chosen = int(np.argmax([precision or 0 for precision in precisions.values()]))
 

@@ -57,9 +57,7 @@ def _note_assumptions(table: pd.DataFrame, study: Study, progress: Progress) -> 
     if not (contract.time and (contract.entities or contract.label_delay)):
         return
     if contract.label_delay is None:
-        progress.note(
-            "History uses no labels. To add fraud rates, say how long labels take, as in --label-delay 7d."
-        )
+        progress.note("History uses no labels. To add fraud rates, say how long labels take, as in --label-delay 7d.")
     if contract.time_kind == "number" and contract.time_unit == "second":
         days = np.ptp(table[contract.time].to_numpy()) / DAY
         progress.note(
@@ -77,13 +75,9 @@ def _load(study: Study) -> tuple[Study, pd.DataFrame, pd.Categorical | None]:
     settings = study.simulation
     if settings.data is None:
         stated = study.data.model_dump(exclude_unset=True)
-        roles = (
-            ROLES | stated | {"ignore": tuple(dict.fromkeys((*ROLES["ignore"], "bank", *study.data.ignore)))}
-        )
+        roles = ROLES | stated | {"ignore": tuple(dict.fromkeys((*ROLES["ignore"], "bank", *study.data.ignore)))}
         study = override(study, roles | {"partition": settings.partition or "column:bank"})
-        raw = generate_transactions(
-            rows=settings.rows, banks=settings.banks or DEFAULT_BANKS, seed=study.seed
-        )
+        raw = generate_transactions(rows=settings.rows, banks=settings.banks or DEFAULT_BANKS, seed=study.seed)
         raw.attrs["source"] = "the generated data (give your own with --data FILE)"
     else:
         path = Path(settings.data).expanduser().absolute()
@@ -165,8 +159,7 @@ def _resolve_sizes(table: pd.DataFrame, study: Study) -> Study:
     counts = {name: table[name][rows].nunique(dropna=False) for name in contract.categorical}
     # Rounded up to a power of two, since the study travels and exact counts need not.
     sizes: dict[str, Any] = {
-        "distinct": {name: 1 << (count - 1).bit_length() for name, count in counts.items()}
-        | contract.distinct
+        "distinct": {name: 1 << (count - 1).bit_length() for name, count in counts.items()} | contract.distinct
     }
     if not contract.incomplete:
         sizes["incomplete"] = [name for name in contract.numeric if table[name][rows].hasnans]

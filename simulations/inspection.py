@@ -67,9 +67,7 @@ def _groups(bank: Institution, plan: Plan) -> np.ndarray:
     return np.where(codes >= 0, codes, -1 - rows)
 
 
-def embedding_map(
-    banks: Sequence[Institution], plan: Plan, model: Model
-) -> tuple[np.ndarray, np.ndarray] | None:
+def embedding_map(banks: Sequence[Institution], plan: Plan, model: Model) -> tuple[np.ndarray, np.ndarray] | None:
     """A sample of test rows on the embedding's two principal components, and their labels."""
     tests = [bank.samples(plan)[Part.TEST] for bank in banks]
     labels, rng = np.concatenate([test["label"] for test in tests]), stream(plan.study.seed, "embedding map")
@@ -81,9 +79,7 @@ def embedding_map(
         [{name: array[mask] for name, array in test.items()} for test, mask in zip(tests, masks, strict=True)]
     )
     with torch.inference_mode():
-        points = model.detector.embed(
-            model.network.eval(), as_batch(model.detector.encode(sample, model.facts))
-        )
+        points = model.detector.embed(model.network.eval(), as_batch(model.detector.encode(sample, model.facts)))
     if points is None or len(points) < 3:
         return None
     centred = (points - points.mean(dim=0)).numpy()

@@ -24,9 +24,7 @@ def by_column(values: pd.Categorical, name: str, banks: int | None) -> tuple[np.
     if (codes < 0).any():
         names, codes = [*names, "(empty)"], np.where(codes < 0, len(names), codes)
     if banks is not None and banks > len(names):
-        raise InputError(
-            f"Column {name!r} has {len(names)} values, too few for {banks} banks. Leave out --banks."
-        )
+        raise InputError(f"Column {name!r} has {len(names)} values, too few for {banks} banks. Leave out --banks.")
     if banks in (None, len(names)):
         if len(names) > MAX_MEMBERS:
             raise InputError(
@@ -57,11 +55,14 @@ def deal(table: pd.DataFrame, study: Study, banks: int) -> np.ndarray:
     if settings.partition in (None, "iid"):
         return (rng.permutation(unit.max() + 1) % banks)[unit]
 
+    # Kinds come from the training period where they can, so that later rows cannot move earlier ones.
+    contract = study.data
+    fitted = in_training_period(table[contract.time].to_numpy(), study) if contract.time else np.ones(len(table), bool)
+    fraud = table[contract.label].to_numpy() == 1
     # An entity takes its kind from its first fraud, or else from its first row.
-    fraud = table[study.data.label].to_numpy() == 1
-    order = np.argsort(~fraud, kind="stable")
+    order = np.lexsort((~fraud, ~fitted))
     typical = order[np.unique(unit[order], return_index=True)[1]]
-    kind = _kinds(table, study, fraud)[typical]
+    kind = _kinds(table, study, fraud, fitted)[typical]
     bounds = rng.dirichlet(np.full(banks, settings.alpha), 2 * _KINDS).cumsum(axis=1)
     draws, bank = rng.random(len(kind)), np.empty(len(kind), np.intp)
     for value in np.unique(kind):
@@ -81,7 +82,7 @@ def _units(table: pd.DataFrame, study: Study) -> np.ndarray:
     return pd.factorize(np.where(codes >= 0, codes, -1 - rows))[0]
 
 
-def _kinds(table: pd.DataFrame, study: Study, fraud: np.ndarray) -> np.ndarray:
+def _kinds(table: pd.DataFrame, study: Study, fraud: np.ndarray, fitted: np.ndarray) -> np.ndarray:
     contract, partition = study.data, study.simulation.partition
     if partition in ("quantity", "label"):
         return fraud * int(partition == "label")
@@ -89,12 +90,6 @@ def _kinds(table: pd.DataFrame, study: Study, fraud: np.ndarray) -> np.ndarray:
         raise InputError(
             f"The {partition} partition clusters numeric columns, and there are none. Try --partition label."
         )
-    # Clusters come from the training period, so that later rows cannot move earlier ones.
-    fitted = (
-        in_training_period(table[contract.time].to_numpy(), study)
-        if contract.time
-        else np.ones(len(table), bool)
-    )
     points = signed_log(table[list(contract.numeric)].to_numpy(np.float32))
     known = pd.DataFrame(points[fitted][:: max(1, fitted.sum() // _CLUSTERED_ROWS)])
     points = np.nan_to_num((points - known.mean().to_numpy()) / (known.std().to_numpy() + 1e-9))

@@ -1,5 +1,8 @@
 """Where results go. Finished ones are never overwritten."""
 
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from itertools import count
 from pathlib import Path
@@ -22,8 +25,17 @@ def check_unused(out: Path) -> None:
         )
 
 
-def make_folder(out: Path) -> None:
+@contextmanager
+def results_folder(out: Path) -> Iterator[None]:
+    """Made before the work, so that a bad path fails at once. Work that fails leaves no empty folder."""
+    new = not out.exists()
     try:
         out.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=out).close()
     except OSError as error:
-        raise InputError(f"Cannot make the folder {out}: {error.strerror}. Choose another --out.") from None
+        raise InputError(f"Cannot write in the folder {out}: {error.strerror}. Choose another --out.") from None
+    try:
+        yield
+    finally:
+        if new and not any(out.iterdir()):
+            out.rmdir()

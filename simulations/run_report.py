@@ -119,9 +119,7 @@ def _largest(banks: list[Metrics]) -> list[Metrics]:
 
 def _joining(study: Study, metrics: Metrics) -> Section:
     banks = metrics["banks"]
-    estimates = {
-        bank["name"]: (bank["gain"], *bank["interval"]) for bank in _largest(banks) if bank.get("interval")
-    }
+    estimates = {bank["name"]: (bank["gain"], *bank["interval"]) for bank in _largest(banks) if bank.get("interval")}
     table = [["Bank", "Test frauds", "Alone", "Federated", "Gain", "95% interval", "Verdict"]]
     for bank in banks:
         figures = [shown(bank[key]) if bank["test_frauds"] else "" for key in ("alone", "federated")]
@@ -165,10 +163,12 @@ def _alerts(metrics: Metrics, tests: dict[str, RiskHistogram], calibration: Cali
 
 def _training(metrics: Metrics, embedding: tuple[np.ndarray, np.ndarray] | None) -> Section:
     run = metrics["run"]
-    text = f"The model of round {run['kept_round']} of {run['rounds']} was kept. Messages carried {run['bytes_sent'] / 1e6:,.1f} MB in all."
+    text = f"The model of round {run['kept_round']} of {run['rounds']} was kept."
+    text += f" Messages carried {run['bytes_sent'] / 1e6:,.1f} MB in all."
     if run["absences"]:
         text += f" {sum(run['absences'].values()):,} answers were missing, from {len(run['absences'])} of the banks."
-    rounds, drawn = [point["round"] for point in run["curve"]], []
+    rounds = [point["round"] for point in run["curve"]]
+    drawn: list[charts.Chart] = []
     for key, name in (
         ("validation_average_precision", "Average precision on validation rows"),
         ("loss", "Training loss"),
@@ -185,27 +185,21 @@ def _training(metrics: Metrics, embedding: tuple[np.ndarray, np.ndarray] | None)
                 )
             )
     if embedding:
-        caption = "A sample of test rows as the network sees them, with frauds over-represented. Only a simulation can draw this."
+        caption = "Test rows as the network sees them, with frauds over-represented. Only a simulation can draw this."
         if (alignment := metrics["federated"].get("embedding_alignment")) is not None:
-            caption += (
-                f" Embedding alignment is {alignment:.2f}; at 1, all banks see fraud in the same direction."
-            )
+            caption += f" Embedding alignment is {alignment:.2f}; at 1, all banks see fraud in the same direction."
         drawn.append(charts.scatter(caption, *embedding))
     return Section("How did training go?", text, drawn)
 
 
 def _holdings(study: Study, metrics: Metrics) -> Section:
     banks = _largest(metrics["banks"])
-    text = (
-        f"Rows were dealt by the partition {study.simulation.partition}. These are the rows before testing."
-    )
+    text = f"Rows were dealt by the partition {study.simulation.partition}. These are the rows before testing."
     return Section(
         "Who holds which data?",
         text + f" The {len(banks)} largest banks are shown." * (len(banks) < len(metrics["banks"])),
         [
-            charts.bars(
-                "Labelled rows at each bank.", {bank["name"]: bank["rows"] for bank in banks}, x="Rows"
-            ),
+            charts.bars("Labelled rows at each bank.", {bank["name"]: bank["rows"] for bank in banks}, x="Rows"),
             charts.bars(
                 "Frauds among them.",
                 {bank["name"]: bank["frauds"] for bank in banks},

@@ -23,9 +23,7 @@ class Simulation:
     """As in `metrics.json`."""
 
 
-def simulate(
-    study: Study, out: Path | None, *, progress: Progress, engine: Engine | None = None
-) -> Simulation:
+def simulate(study: Study, out: Path | None, *, progress: Progress, engine: Engine | None = None) -> Simulation:
     out = (out or fresh_folder(Path("runs"))).absolute()
     check_unused(out)
     pick_device(study.training.device)
@@ -38,9 +36,7 @@ def simulate(
         write_study(consortium.study, out / "study.toml")
 
         trial.compare(progress)
-        (out / "metrics.json").write_text(
-            json.dumps(trial.metrics, indent=2, allow_nan=False), encoding="utf-8"
-        )
+        (out / "metrics.json").write_text(json.dumps(trial.metrics, indent=2, allow_nan=False), encoding="utf-8")
         progress.step("Report", 0, 1)
         write_run_report(out, trial)
         progress.step("Report", 1, 1)

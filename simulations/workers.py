@@ -75,9 +75,7 @@ class Workers(Generic[Job, Result]):
             ready = wait(self._pipes, timeout)
             results = [(worker, pipe.recv()) for worker, pipe in enumerate(self._pipes) if pipe in ready]
         except (EOFError, ConnectionError):
-            raise RunError(
-                "A worker process died, perhaps out of memory. Try fewer with --set workers=1."
-            ) from None
+            raise RunError("A worker process died, perhaps out of memory. Try fewer with --set workers=1.") from None
         for worker, result in results:
             self._owed[worker] -= 1
             if isinstance(result, Exception):

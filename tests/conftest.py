@@ -54,9 +54,7 @@ def study_of(tmp_path, payments):
     def make(frame=None, **settings):
         path = tmp_path / f"data-{len(list(tmp_path.glob('data-*')))}.parquet"
         (payments if frame is None else frame).to_parquet(path)
-        overrides = (
-            ROLES | QUICK | {"data": path} | {key.replace("_", "-"): value for key, value in settings.items()}
-        )
+        overrides = ROLES | QUICK | {"data": path} | {key.replace("_", "-"): value for key, value in settings.items()}
         return load_study(None, {key: value for key, value in overrides.items() if value is not None})
 
     return make

@@ -88,9 +88,7 @@ class Detector(ABC):
 
     def risks(self, network: nn.Module, inputs: Batch, facts: Arrays) -> np.ndarray:
         with torch.inference_mode():
-            return (
-                torch.cat([self.risk(network.eval(), batch, facts) for batch in chunks(inputs)]).cpu().numpy()
-            )
+            return torch.cat([self.risk(network.eval(), batch, facts) for batch in chunks(inputs)]).cpu().numpy()
 
 
 def chunks(inputs: Batch) -> Iterator[Batch]:

@@ -3,9 +3,7 @@
 import numpy as np
 
 
-def draw_batches(
-    labels: np.ndarray, steps: int, rng: np.random.Generator, *, size: int, frauds: int
-) -> np.ndarray:
+def draw_batches(labels: np.ndarray, steps: int, rng: np.random.Generator, *, size: int, frauds: int) -> np.ndarray:
     """Row numbers of shape (steps, batch). Each batch starts with its frauds, at least `frauds` of them.
 
     With `frauds` at zero, or only one class to draw from, batches are plain shuffled rows.

@@ -32,9 +32,7 @@ def set_weights(network: nn.Module, weights: np.ndarray) -> nn.Module:
 
 def pick_device(name: str) -> torch.device:
     if name == "cuda" and not torch.cuda.is_available():
-        raise InputError(
-            "--device cuda needs a GPU and a CUDA build of torch, and torch finds none. Use --device cpu."
-        )
+        raise InputError("--device cuda needs a GPU and a CUDA build of torch, and torch finds none. Use --device cpu.")
     return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
 
 

@@ -35,9 +35,7 @@ def _bucket_count(name: str, contract: Contract) -> int:
 def hashed(column: pd.Series, contract: Contract) -> np.ndarray:
     """Each row's bucket. A missing value is a category of its own."""
     buckets = _bucket_count(str(column.name), contract)
-    digests = (
-        hashlib.blake2b(text.encode(), digest_size=8).digest() for text in [*column.cat.categories, ""]
-    )
+    digests = (hashlib.blake2b(text.encode(), digest_size=8).digest() for text in [*column.cat.categories, ""])
     return (np.frombuffer(b"".join(digests), ">u8") % buckets).astype(np.int32)[column.cat.codes.to_numpy()]
 
 
@@ -101,9 +99,7 @@ class Category:
             sums = [np.bincount(slot, np.nan_to_num(column), self._slots) for column in columns.T]
             return np.reshape(sums, (columns.shape[1], self._slots)).T
 
-        cells = (
-            _folds(labelled.sum()) * 2 + samples["label"][labelled].astype(np.intp)
-        ) * self._slots + slot[labelled]
+        cells = (_folds(labelled.sum()) * 2 + samples["label"][labelled].astype(np.intp)) * self._slots + slot[labelled]
         return self._keyed(
             rows=np.bincount(slot, minlength=self._slots),
             labels=np.bincount(cells, minlength=_FOLDS * 2 * self._slots).reshape(_FOLDS, 2, -1),
@@ -113,9 +109,7 @@ class Category:
         )
 
     def conclude_moments(self, total: Arrays) -> Arrays:
-        rows, labels, present, sums, squares = self._own(
-            total, "rows", "labels", "present", "sums", "squares"
-        )
+        rows, labels, present, sums, squares = self._own(total, "rows", "labels", "present", "sums", "squares")
         # Slot 0 mixes unrelated values, and a mean over a row or two would give those rows away.
         count = np.where((present >= self._min_rows) & (np.arange(self._slots) > 0)[:, None], present, np.nan)
         usual = sums / count
@@ -125,9 +119,7 @@ class Category:
         own_rows = np.append(0, rows[1:])
         return self._keyed(
             rarity=(np.log(np.maximum(own_rows.max(), 1) / np.maximum(own_rows, 1)) / 4).astype(np.float32),
-            flag=np.where(own_rows > 0, np.argsort(np.argsort(-own_rows, kind="stable")), self.flags).astype(
-                np.int32
-            ),
+            flag=np.where(own_rows > 0, np.argsort(np.argsort(-own_rows, kind="stable")), self.flags).astype(np.int32),
             record=np.log((fraud + _PRIOR_FRAUDS) / (normal * odds + _PRIOR_FRAUDS)).astype(np.float32),
             usual=usual.astype(np.float32),
             spread=(np.sqrt(np.maximum(squares / count - usual**2, 0)) + SPREAD_FLOOR).astype(np.float32),

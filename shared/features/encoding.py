@@ -19,15 +19,11 @@ class RowEncoding:
         self.scaling = Scaling(len(numbers))
         self.categories = [Category(study, index) for index in range(len(study.data.categorical))]
         self.names = numbers + [name for category in self.categories for name in category.names]
-        self._incomplete = [
-            index for index, name in enumerate(study.data.numeric) if name in study.data.incomplete
-        ]
+        self._incomplete = [index for index, name in enumerate(study.data.numeric) if name in study.data.incomplete]
         self._flags = len(self._incomplete) + sum(category.flags for category in self.categories)
         self._evidence = study.features.evidence
         self.width = len(self.names) * (1 + self._evidence) + self._flags
-        self.surveys: list[Survey[Arrays]] = [_Ranges(self), _Moments(self)] + [
-            _Evidence(self)
-        ] * self._evidence
+        self.surveys: list[Survey[Arrays]] = [_Ranges(self), _Moments(self)] + [_Evidence(self)] * self._evidence
 
     def plain(self, samples: Arrays, facts: Arrays, *, training: bool) -> np.ndarray:
         """The features in `names` on one scale, NaN where missing, and then the flags."""
@@ -41,9 +37,7 @@ class RowEncoding:
         matrix = np.empty((len(samples["numbers"]), self.width), np.float32)
         for rows, standard, flags in self.standardised(samples, facts, training=training):
             values = np.where(np.isnan(standard), 0, standard)
-            parts = (
-                [values * facts["relevance"], evidence.weigh(standard, facts)] if self._evidence else [values]
-            )
+            parts = [values * facts["relevance"], evidence.weigh(standard, facts)] if self._evidence else [values]
             matrix[rows] = np.hstack([*parts, flags])
         return matrix
 
@@ -57,9 +51,7 @@ class RowEncoding:
                 self.scaling.standardised(block["numbers"], facts),
                 np.isnan(block["numbers"][:, self._incomplete]),
             )
-            values, flags = zip(
-                own, *(category.features(block, facts) for category in self.categories), strict=True
-            )
+            values, flags = zip(own, *(category.features(block, facts) for category in self.categories), strict=True)
             yield rows, np.hstack(values), np.hstack(flags)
 
 

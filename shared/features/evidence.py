@@ -14,7 +14,7 @@ _KNEE = 2.0
 _ROW_QUANTILES = (0.001, 0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99, 0.999)
 _FRAUD_QUANTILES = tuple(np.linspace(0.1, 0.9, 7))
 _PRIOR_FRAUDS = 2.0  # pulls the evidence towards zero where few frauds are seen or expected
-_EVIDENCE_GAIN = 0.25
+_VALUE_GAIN, _EVIDENCE_GAIN = 2.0, 0.4
 _LEAST_RELEVANCE = 0.1  # a feature that says nothing alone may still matter with others
 
 
@@ -38,7 +38,7 @@ def conclude(total: Arrays) -> Arrays:
     relevance = np.maximum(np.array(information) / max(*information, 1e-9), _LEAST_RELEVANCE)
     return {
         "evidence": _EVIDENCE_GAIN * np.array(curves, np.float32),
-        "relevance": relevance.astype(np.float32),
+        "relevance": _VALUE_GAIN * relevance.astype(np.float32),
     }
 
 
@@ -48,9 +48,7 @@ def _curve(normal: np.ndarray, fraud: np.ndarray) -> tuple[np.ndarray, float]:
     The curve is straight between knots, which follow both the rows and the frauds.
     """
     bins = np.arange(_BINS)
-    knots = np.unique(
-        np.append(_quantiles(normal + fraud, _ROW_QUANTILES), _quantiles(fraud, _FRAUD_QUANTILES))
-    )
+    knots = np.unique(np.append(_quantiles(normal + fraud, _ROW_QUANTILES), _quantiles(fraud, _FRAUD_QUANTILES)))
     tents = np.zeros((len(knots) + 1, _BINS + 1))
     tents[:-1, :-1] = [np.interp(bins, knots, peak) for peak in np.eye(len(knots))]
     tents[-1, -1] = 1

@@ -50,9 +50,7 @@ def _against_usual(timeline: Timeline, compared: dict[str, np.ndarray], wanted: 
         yield f"{name} against usual, in spreads", (values[wanted] - usual) / (spread + SPREAD_FLOOR)
 
 
-def _activity(
-    timeline: Timeline, table: pd.DataFrame, study: Study, time: np.ndarray, wanted: np.ndarray
-) -> Columns:
+def _activity(timeline: Timeline, table: pd.DataFrame, study: Study, time: np.ndarray, wanted: np.ndarray) -> Columns:
     now = timeline.now
     yield "time since last row", np.log1p(time[wanted] - timeline.value_at(time, now - 1, now))
     starts = {window: timeline.before(study.data.seconds(window)) for window in study.features.windows}

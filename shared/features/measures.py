@@ -25,9 +25,7 @@ def measure_columns(contract: Contract) -> dict[str, tuple[str, str | None]]:
     others = [name for name in contract.numeric if name != first]
     if len(others) >= _MAX_COLUMNS:
         return {first: (first, None)} if contract.amount else {}
-    return {name: (name, None) for name in (first, *others)} | {
-        f"{first} per {name}": (first, name) for name in others
-    }
+    return {name: (name, None) for name in (first, *others)} | {f"{first} per {name}": (first, name) for name in others}
 
 
 def measures(table: pd.DataFrame, contract: Contract) -> dict[str, np.ndarray]:

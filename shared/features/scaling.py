@@ -53,9 +53,7 @@ class Scaling:
         return {"magnitudes": counts[:, :-1]}
 
     def conclude_ranges(self, total: Arrays) -> Arrays:
-        centres, widths = (
-            np.array([_centre_and_width(counts) for counts in total["magnitudes"]]).reshape(-1, 2).T
-        )
+        centres, widths = np.array([_centre_and_width(counts) for counts in total["magnitudes"]]).reshape(-1, 2).T
         return {"centre": centres.astype(np.float32), "width": widths.astype(np.float32)}
 
     def answer_moments(self, numbers: np.ndarray, facts: Arrays) -> Arrays:
@@ -90,9 +88,9 @@ def _centre_and_width(counts: np.ndarray) -> tuple[float, float]:
         return 0.0, 1.0
     centre = _median(_MIDDLES, counts)
     differing = np.where(centre == _MIDDLES, 0, counts)
-    return centre, 3 * _median(np.abs(_MIDDLES - centre), differing) if differing.any() else abs(
-        centre
-    ) or 1.0
+    if not differing.any():  # all in one bin, which is about this wide
+        return centre, abs(centre) / 16 or 1.0
+    return centre, 3 * _median(np.abs(_MIDDLES - centre), differing)
 
 
 def _median(values: np.ndarray, weights: np.ndarray) -> float:

@@ -12,6 +12,7 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
 
 Options = ParamSpec("Options")
@@ -29,7 +30,7 @@ _STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": GREY,
-    "axes.prop_cycle": matplotlib.cycler(color=_COLOURS),
+    "axes.prop_cycle": cycler(color=_COLOURS),
     "axes.formatter.useoffset": False,
     "legend.frameon": False,
 }
@@ -82,10 +83,7 @@ def lines(
     whole_x: bool = False,
     unit_square: bool = False,
 ) -> None:
-    drawn = [
-        axes.plot(xs, np.array(ys, float), marker="." if len(xs) <= 30 else None)[0]
-        for xs, ys in series.values()
-    ]
+    drawn = [axes.plot(xs, np.array(ys, float), marker="." if len(xs) <= 30 else None)[0] for xs, ys in series.values()]
     axes.set(xlabel=x, ylabel=y)
     if whole_x:
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
@@ -99,9 +97,7 @@ def lines(
 def reliability(axes: Axes, bands: Sequence[Mapping[str, float]]) -> None:
     # A logarithmic axis has no zero, so a band with no frauds sits on the floor.
     floor = 1e-4
-    predicted, observed = (
-        np.maximum([band[key] for band in bands], floor) for key in ("predicted", "observed")
-    )
+    predicted, observed = (np.maximum([band[key] for band in bands], floor) for key in ("predicted", "observed"))
     axes.plot([floor, 1], [floor, 1], color=GREY, linestyle=":")
     axes.plot(predicted, observed, marker="o", clip_on=False)
     axes.set(
@@ -113,9 +109,7 @@ def reliability(axes: Axes, bands: Sequence[Mapping[str, float]]) -> None:
         ylim=(floor, 1),
     )
     for axis in (axes.xaxis, axes.yaxis):
-        axis.set_major_formatter(
-            FuncFormatter(lambda value, _: f"{'≤' * int(value <= floor)}{100 * value:g}%")
-        )
+        axis.set_major_formatter(FuncFormatter(lambda value, _: f"{'≤' * int(value <= floor)}{100 * value:g}%"))
         axis.set_minor_locator(NullLocator())
 
 
@@ -128,9 +122,7 @@ def bars(axes: Axes, values: Mapping[str, float], *, x: str, colour: str = BLUE)
 
 
 @_chart
-def intervals(
-    axes: Axes, estimates: Mapping[str, tuple[float, float, float]], *, x: str, zero: bool = False
-) -> None:
+def intervals(axes: Axes, estimates: Mapping[str, tuple[float, float, float]], *, x: str, zero: bool = False) -> None:
     """Each estimate is a value, with its interval's low and high ends. With `zero`, colour tells the side."""
     rows = _named_rows(axes, list(estimates))
     value, low, high = np.array(list(estimates.values()), float).T

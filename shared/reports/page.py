@@ -20,13 +20,9 @@ class Section:
     """Preformatted text, folded away."""
 
 
-def write_page(
-    path: Path, *, title: str, subtitle: str, findings: list[str], sections: list[Section]
-) -> None:
+def write_page(path: Path, *, title: str, subtitle: str, findings: list[str], sections: list[Section]) -> None:
     """The first finding is the headline."""
-    templates = Environment(
-        loader=PackageLoader("shared.reports", "."), autoescape=True, undefined=StrictUndefined
-    )
+    templates = Environment(loader=PackageLoader("shared.reports", "."), autoescape=True, undefined=StrictUndefined)
     page = templates.get_template("page.html").render(
         title=title, subtitle=subtitle, findings=findings, sections=sections
     )

@@ -7,7 +7,9 @@ from pydantic import model_validator
 
 from shared.study.section import Names, Section
 
-TimeUnit = Literal["nanosecond", "microsecond", "millisecond", "second", "minute", "hour", "day", "week", "month", "year"]  # fmt: skip
+TimeUnit = Literal[
+    "nanosecond", "microsecond", "millisecond", "second", "minute", "hour", "day", "week", "month", "year"
+]
 
 DAY = 86_400.0
 UNIT_SECONDS: dict[str, float] = {

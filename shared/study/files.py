@@ -100,11 +100,7 @@ def _validate(tables: dict[str, Any], overrides: Mapping[str, Any]) -> Study:
     # A file's keys take the same road as overrides, so that both get the same checks and hints.
     settings: dict[str, Any] = {}
     for name, value in tables.items():
-        flat = (
-            {f"{name}.{key}": item for key, item in value.items()}
-            if isinstance(value, dict)
-            else {name: value}
-        )
+        flat = {f"{name}.{key}": item for key, item in value.items()} if isinstance(value, dict) else {name: value}
         settings |= {full_key(key, detector): item for key, item in flat.items()}
     settings |= {full_key(key, detector): value for key, value in overrides.items()}
     if settings.get("detector.preset") == "paper":
@@ -114,13 +110,7 @@ def _validate(tables: dict[str, Any], overrides: Mapping[str, Any]) -> Study:
     for key, value in settings.items():
         table, _, name = key.rpartition(".")
         # TOML has dates of its own, and times are kept as typed until the time column is known.
-        plain = (
-            value.isoformat()
-            if hasattr(value, "isoformat")
-            else str(value)
-            if isinstance(value, Path)
-            else value
-        )
+        plain = value.isoformat() if hasattr(value, "isoformat") else str(value) if isinstance(value, Path) else value
         (nested.setdefault(table, {}) if table else nested)[name] = plain
     try:
         return Study.model_validate(nested)

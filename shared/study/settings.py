@@ -77,14 +77,27 @@ class Training(Section):
 
 
 class Strategy(Section):
-    name: Literal["fedavg", "fedprox"] = "fedavg"
+    name: Literal["fedavg", "fedprox", "fedavgm", "fedadam", "fedyogi", "median", "trimmed-mean"] = "fedavg"
     """How updates are combined."""
     proximal_mu: float = Field(0.01, ge=0)
     """With `fedprox`, the weight of mu/2 x the squared distance from the shared model."""
+    server_momentum: float = Field(0.6, ge=0, lt=1)
+    """With `fedavgm`, `fedadam` and `fedyogi`, the coordinator's momentum."""
+    server_learning_rate: float | None = Field(None, gt=0)
+    """The coordinator's step size. Unset, 1 for `fedavgm`, and 0.03 for `fedadam` and `fedyogi`."""
+    trim: float = Field(0.2, ge=0, lt=0.5)
+    """With `trimmed-mean`, the share of updates cut from each end."""
+    participation: float = Field(1, gt=0, le=1)
+    """The share of members asked to train in each round."""
     quorum: float = Field(0.6, gt=0, le=1)
     """The share of the members asked that must answer, or the run fails."""
     deadline: float = Field(1800, gt=0)
     """Seconds to wait for members to connect, and for each step's answers."""
+
+    @property
+    def needs_single_updates(self) -> bool:
+        """The robust strategies are the one place where the coordinator works with more than a sum."""
+        return self.name in ("median", "trimmed-mean")
 
 
 class Evaluation(Section):
@@ -134,7 +147,7 @@ class Study(Section):
     data: Contract = Field(default_factory=Contract)
     split: Split = Field(default_factory=Split)
     features: Features = Field(default_factory=Features)
-    detector: SerializeAsAny[DetectorSettings] = Field(default_factory=dict)  # type: ignore[arg-type]
+    detector: SerializeAsAny[DetectorSettings] = Field(default_factory=dict)  # type: ignore[assignment]
     training: Training = Field(default_factory=Training)
     strategy: Strategy = Field(default_factory=Strategy)
     evaluation: Evaluation = Field(default_factory=Evaluation)
@@ -144,9 +157,7 @@ class Study(Section):
     @classmethod
     def _readable(cls, value: int) -> int:
         if value != STUDY_FORMAT:
-            raise ValueError(
-                f"this release reads study format {STUDY_FORMAT}, not {value}. Upgrade fedfraud."
-            )
+            raise ValueError(f"this release reads study format {STUDY_FORMAT}, not {value}. Upgrade fedfraud.")
         return value
 
     @field_validator("detector", mode="before")
@@ -162,9 +173,7 @@ class Study(Section):
             if self.data.seconds(window) <= 0:
                 raise ValueError(f"the history window {window!r} is empty.")
         split = self.split
-        if self.data.time is None and (
-            split.train_from or split.train_until or split.validate_from or split.test_from
-        ):
+        if self.data.time is None and (split.train_from or split.train_until or split.validate_from or split.test_from):
             raise ValueError("a split by time needs a time column. Name it with --time.")
         return self
 

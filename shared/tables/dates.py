@@ -82,9 +82,7 @@ def _refuse_if_year_may_lead(column: Column, readings: Readings) -> None:
     if short.any() and False not in readings.evidence:
         days = pc.utf8_slice_codeunits(column.values.filter(short), 0, 8).unique().to_pylist()
         if not any(np.isnan(_read_day(f"20{day}")[0]) for day in days):
-            problem = (
-                "could have the day or the year first. Use --set day-first=true, or write years in full."
-            )
+            problem = "could have the day or the year first. Use --set day-first=true, or write years in full."
             raise column.fault(short, problem)
 
 

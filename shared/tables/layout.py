@@ -81,9 +81,7 @@ def _header(records: list[Record], width: int) -> Record:
     position = next(p for p, r in enumerate(records) if 2 * r.filled > fullest and len(r.cells) >= width - 1)
     # Numbers under a narrow row are data under a faulty header, which must be reported and not skipped.
     has_numbers = any(re.fullmatch(r"-?\d+([.,]\d+)?", cell) for cell in records[position].cells)
-    return records[
-        position - 1 if position and has_numbers and records[position - 1].filled > 1 else position
-    ]
+    return records[position - 1 if position and has_numbers and records[position - 1].filled > 1 else position]
 
 
 def _open(path: Path, encoding: str) -> TextIO:

@@ -18,9 +18,7 @@ _EMPTY_AMOUNT = rf"^{_CURRENCY}\p{{Zs}}*-$|^-\p{{Zs}}*{_CURRENCY}$"  # As accoun
 _TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
 
 
-def read_numbers(
-    column: Column, decimal: str | None, *, remedy: str, neighbours: Iterable[Column] = ()
-) -> np.ndarray:
+def read_numbers(column: Column, decimal: str | None, *, remedy: str, neighbours: Iterable[Column] = ()) -> np.ndarray:
     """float64, NaN where missing. The table's other numeric columns may show which mark is decimal."""
     if column.is_date:
         if column.values.null_count < len(column.values):

@@ -32,9 +32,7 @@ def read_table(path: Path, contract: Contract) -> pd.DataFrame:
             kind = "an archive" if path.suffix.lower() == ".zip" else "a spreadsheet"
             raise InputError(f"{path.name} is {kind}, which is not supported yet. Save the table as CSV.")
         if path.suffix.lower() in OTHER_FORMATS:
-            raise InputError(
-                f"{path.name}: {path.suffix} is not supported. Save the table as CSV or Parquet."
-            )
+            raise InputError(f"{path.name}: {path.suffix} is not supported. Save the table as CSV or Parquet.")
         if not magic:
             raise InputError(f"{path.name} is empty. It needs a header and at least one row.")
         is_parquet = magic == b"PAR1" or path.suffix.lower() in (".parquet", ".pq")
@@ -60,9 +58,7 @@ def _read_parquet(path: Path) -> pd.DataFrame:
         table = table.select([n for n in table.column_names if not re.fullmatch(r"__index_level_\d+__", n)])
         frame = table.replace_schema_metadata().to_pandas(date_as_object=False)
     except pa.ArrowException:
-        raise InputError(
-            f"{path.name} is cut off, damaged or not Parquet. Copy or export it again."
-        ) from None
+        raise InputError(f"{path.name} is cut off, damaged or not Parquet. Copy or export it again.") from None
     for name, values in zip(table.column_names, table.columns, strict=True):
         if pa.types.is_integer(values.type) and values.null_count:
             frame[name] = pd.arrays.ArrowExtensionArray(values)  # As floats, long identifiers would merge.
@@ -75,9 +71,7 @@ def _read_text(path: Path, encoding: str) -> pd.DataFrame:
         _check_names(layout.names, path)
         columns, lines = _parse(layout)
     except LookupError:
-        raise InputError(
-            f"{encoding!r} is not a text encoding. Try --set encoding=utf-8 or cp1252."
-        ) from None
+        raise InputError(f"{encoding!r} is not a text encoding. Try --set encoding=utf-8 or cp1252.") from None
     except UnicodeError:
         raise InputError(
             f"{path.name} is not {encoding} text. Save it as UTF-8, or name its encoding, "

@@ -50,9 +50,8 @@ class EmbeddedGrid(BareGrid):
                 was.ttl,
                 was.message_type,
             )
-            self._workers.submit(
-                Message(content=message.content, metadata=metadata), self._worker_of[was.dst_node_id]
-            )  # type: ignore[call-overload]
+            numbered = Message(content=message.content, metadata=metadata)  # type: ignore[call-overload]
+            self._workers.submit(numbered, self._worker_of[was.dst_node_id])
         return ids
 
     def pull_messages(self, message_ids: Iterable[str]) -> Iterable[Message]:
@@ -71,15 +70,11 @@ def deliver(banks: Sequence[Institution], message: Message) -> Message:
     return client_app(lambda context: banks[context.node_id - _FIRST_NODE])(message, context)
 
 
-def run(
-    study: Study, banks: Sequence[Institution], progress: Progress, *, processes: int | None = None
-) -> Outcome:
+def run(study: Study, banks: Sequence[Institution], progress: Progress, *, processes: int | None = None) -> Outcome:
     processes = processes or worker_count(study, len(banks))
     try:
         with Workers(partial(deliver, banks), processes) as workers:
-            return coordinate(
-                EmbeddedGrid(workers, _share_out(study, banks, processes)), study, len(banks), progress
-            )
+            return coordinate(EmbeddedGrid(workers, _share_out(study, banks, processes)), study, len(banks), progress)
     finally:
         for bank in banks:
             bank.forget_run()

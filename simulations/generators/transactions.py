@@ -78,12 +78,8 @@ class _World:
     def payments(
         self, customer: np.ndarray, terminal: np.ndarray, day: np.ndarray, scale: np.ndarray | float
     ) -> pd.DataFrame:
-        amount = self.rng.lognormal(
-            np.log(_TYPICAL[self.category[terminal]] * self.wealth[customer] * scale), 0.65
-        )
-        return pd.DataFrame(
-            {"customer": customer, "terminal": terminal, "day": day, "amount": amount, "scheme": ""}
-        )
+        amount = self.rng.lognormal(np.log(_TYPICAL[self.category[terminal]] * self.wealth[customer] * scale), 0.65)
+        return pd.DataFrame({"customer": customer, "terminal": terminal, "day": day, "amount": amount, "scheme": ""})
 
     def daytime(self, customer: np.ndarray, day: np.ndarray) -> np.ndarray:
         return day + self.rng.normal(self.usual_hour[customer], 3.5) % 24 / 24
@@ -93,9 +89,7 @@ class _World:
     ) -> tuple[np.ndarray, np.ndarray]:
         """A run of payments in quick succession for each customer: whose each one is, and when."""
         start = self.daytime(customer, self.rng.integers(0, DAYS, len(customer)))
-        start = np.where(
-            self.rng.random(len(customer)) < night, self.rng.uniform(0, DAYS, len(customer)), start
-        )
+        start = np.where(self.rng.random(len(customer)) < night, self.rng.uniform(0, DAYS, len(customer)), start)
         burst = np.repeat(np.arange(len(customer)), 1 + self.rng.poisson(length - 1, len(customer)))
         return customer[burst], start[burst] + self.rng.exponential(gap_hours * length / 48, len(burst))
 

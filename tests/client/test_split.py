@@ -11,9 +11,7 @@ def test_from_is_inclusive_until_is_not_and_training_waits_for_labels():
     dates = {"train-from": "-1", "validate-from": "2", "test-from": "7"}
 
     def parts(**settings):
-        return "".join(
-            "-tvT"[part] for part in split_rows(table, load_study(None, roles | dates | settings), "a")
-        )
+        return "".join("-tvT"[part] for part in split_rows(table, load_study(None, roles | dates | settings), "a"))
 
     assert parts() == "-tttvvvvvTT-"
     assert parts(**{"train-until": "4"}) == "-tttvv---TT-"

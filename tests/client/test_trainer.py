@@ -20,9 +20,7 @@ from simulations.engines import embedded
 @pytest.mark.parametrize(("strategy", "mu"), [("fedavg", 0), ("fedprox", 0.5)])
 def test_one_bank_federated_equals_plain_training(consortium_of, strategy, mu):
     """The plain side is a textbook loop on torch's own AdamW, with the proximal term written as a loss."""
-    consortium = consortium_of(
-        banks=1, rounds=3, local_epochs=2, keep="last", strategy=strategy, proximal_mu=0.5
-    )
+    consortium = consortium_of(banks=1, rounds=3, local_epochs=2, keep="last", strategy=strategy, proximal_mu=0.5)
     study, (bank,) = consortium.study, consortium.banks
     federated = embedded.run(study, [bank], Progress()).model
 
@@ -51,9 +49,7 @@ def test_one_bank_federated_equals_plain_training(consortium_of, strategy, mu):
 
 
 def test_each_objective_moves_only_its_own_modules():
-    network = torch.nn.ModuleDict(
-        {name: torch.nn.Linear(1, 1, bias=False) for name in ("up", "down", "still")}
-    )
+    network = torch.nn.ModuleDict({name: torch.nn.Linear(1, 1, bias=False) for name in ("up", "down", "still")})
     before = get_weights(network)
 
     def total(network, batch):
@@ -62,9 +58,7 @@ def test_each_objective_moves_only_its_own_modules():
     objectives = [Objective(lambda *both: -total(*both), ("up",)), Objective(total, ("down",))]
     stage = Stage("players", objectives, lambda labels, steps, rng: np.zeros((steps, 2), int))
     samples = {"x": torch.ones(4, 1), "label": torch.zeros(4)}
-    train(
-        network, stage, samples, Training(weight_decay=0), np.random.default_rng(0), rounds=range(1), steps=3
-    )
+    train(network, stage, samples, Training(weight_decay=0), np.random.default_rng(0), rounds=range(1), steps=3)
     assert np.sign(get_weights(network) - before).tolist() == [1, -1, 0]
 
 
@@ -76,9 +70,7 @@ def test_a_local_stage_runs_once_and_only_its_samples_go_on(federate, monkeypatc
         return samples
 
     (shared,) = plain.model.detector.stages()
-    monkeypatch.setattr(
-        Detector, "stages", lambda self: [Stage("own", shared.objectives, shared.draw, keep), shared]
-    )
+    monkeypatch.setattr(Detector, "stages", lambda self: [Stage("own", shared.objectives, shared.draw, keep), shared])
     monkeypatch.setattr("client.institution.stream", lambda *purpose: stream(*purpose[:3], 0, *purpose[4:]))
     with_local = federate(seed=41)
     assert len(handed) == 3

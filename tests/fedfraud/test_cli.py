@@ -70,9 +70,7 @@ def test_generate_simulate_and_score(command):
         ("score nowhere ok.csv --out s.csv", "not a model"),
     ],
 )
-def test_a_fault_in_the_input_gets_a_plain_message_and_leaves_nothing(
-    command, payments, tmp_path, line, message
-):
+def test_a_fault_in_the_input_gets_a_plain_message_and_leaves_nothing(command, payments, tmp_path, line, message):
     rows = payments[:2_000]
     labels = {"ok": rows.fraud, "three": rows.index % 3, "none": 0, "late": (rows.index > 1_990).astype(int)}
     for name, fraud in labels.items():
@@ -89,9 +87,7 @@ def test_a_fault_in_the_input_gets_a_plain_message_and_leaves_nothing(
 def test_the_ready_card_studies_read_the_published_layouts(command, tmp_path, study, first):
     rng = np.random.default_rng(0)
     fraud = rng.random(3_000) < 0.1
-    table = pd.DataFrame(
-        rng.normal(size=(3_000, 28)) + fraud[:, None], columns=[f"V{i}" for i in range(1, 29)]
-    )
+    table = pd.DataFrame(rng.normal(size=(3_000, 28)) + fraud[:, None], columns=[f"V{i}" for i in range(1, 29)])
     table.insert(0, first, np.arange(3_000))
     table.assign(Amount=rng.lognormal(3, 1, 3_000), Class=fraud.astype(int).astype(str)).to_csv(
         "cards.csv", index=False, quoting=2

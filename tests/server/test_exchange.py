@@ -34,9 +34,7 @@ class Network(EmbeddedGrid):
 
 def run(consortium, network=None, progress=None, **settings):
     network = network or Network(consortium.banks)
-    return coordinate(
-        network, override(consortium.study, settings), len(consortium.banks), progress or Progress()
-    )
+    return coordinate(network, override(consortium.study, settings), len(consortium.banks), progress or Progress())
 
 
 def to_updates(change, banks=1):
@@ -45,6 +43,7 @@ def to_updates(change, banks=1):
     def interfere(replies):
         if not replies or replies[0].metadata.message_type != "train":
             return replies
+        replies.sort(key=lambda reply: reply.metadata.src_node_id)
         return [reply for reply in [*map(change, replies[:banks]), *replies[banks:]] if reply]
 
     return interfere
@@ -66,9 +65,7 @@ def unreadable(reply):
 
 def test_shuffled_replies_give_the_same_model(consortium_of):
     consortium, shuffler = consortium_of(), random.Random(0)
-    shuffled = run(
-        consortium, Network(consortium.banks, lambda replies: shuffler.sample(replies, len(replies)))
-    )
+    shuffled = run(consortium, Network(consortium.banks, lambda replies: shuffler.sample(replies, len(replies))))
     assert np.array_equal(get_weights(shuffled.model.network), get_weights(run(consortium).model.network))
 
 
@@ -158,9 +155,7 @@ def test_the_gate_lets_out_one_fixed_phrase_instead(consortium_of, spoil, refusa
 def test_the_gate_refuses_a_question_that_is_not_in_the_plan(consortium_of):
     consortium = consortium_of()
     Network(consortium.banks)
-    reply = deliver(
-        consortium.banks, Message(Request("rows", consortium.study.for_members()).content(), 2, "query")
-    )
+    reply = deliver(consortium.banks, Message(Request("rows", consortium.study.for_members()).content(), 2, "query"))
     assert reply.error == Error(0, Refusal.UNKNOWN_REQUEST.value)
 
 

@@ -16,9 +16,7 @@ def bundle(federate, tmp_path):
 
 def test_a_loaded_model_scores_as_the_trained_one(bundle, payments):
     model, path = bundle
-    pd.testing.assert_frame_equal(
-        fedfraud.load(path).score(payments), model.score(payments), check_exact=True
-    )
+    pd.testing.assert_frame_equal(fedfraud.load(path).score(payments), model.score(payments), check_exact=True)
 
 
 def test_scores_keep_the_frames_order_and_index_and_alerts_follow_the_threshold(bundle, payments):

@@ -20,8 +20,7 @@ def test_the_interval_matches_a_plain_bootstrap_on_scikit_learn():
     assert gain.second == pytest.approx(average_precision_score(labels, second))
     resamples = rng.integers(0, len(labels), (200, len(labels)))
     plain = [
-        average_precision_score(labels[rows], first[rows])
-        - average_precision_score(labels[rows], second[rows])
+        average_precision_score(labels[rows], first[rows]) - average_precision_score(labels[rows], second[rows])
         for rows in resamples
     ]
     assert gain.interval == pytest.approx(np.quantile(plain, [0.025, 0.975]), abs=0.025)
@@ -29,9 +28,7 @@ def test_the_interval_matches_a_plain_bootstrap_on_scikit_learn():
 
 
 def test_equally_good_models_are_mostly_within_noise():
-    verdicts = [
-        paired_gain(*models(seed), np.arange(3_000), np.random.default_rng(0)).verdict for seed in range(20)
-    ]
+    verdicts = [paired_gain(*models(seed), np.arange(3_000), np.random.default_rng(0)).verdict for seed in range(20)]
     assert verdicts.count("within noise") >= 17
 
 

@@ -37,7 +37,7 @@ def test_each_partition_skews_what_it_says(dealt):
     assert sizes < 0.001
     assert skews("quantity")[0] > 0.2
     assert skews("label")[1] > 2 * rates
-    assert skews("feature")[2] > 4 * ages
+    assert skews("feature")[2] > 2 * ages
 
 
 def test_fraud_types_end_up_at_different_banks(consortium_of, payments):

@@ -8,9 +8,11 @@ import pytest
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 import fedfraud
+from client.split import Part, split_rows
 from shared.detectors.weights import get_weights
 from shared.errors import InputError
 from shared.progress import Progress
+from shared.protocol import plan_for
 from shared.study.files import load_study
 from simulations import workers
 from simulations.simulate import simulate
@@ -30,14 +32,10 @@ def test_the_figures_are_those_of_the_saved_models_scores(study_of, payments, tm
     test = rows[rows.time >= simulation.study.split.test_from]
     figures = json.loads((tmp_path / "run" / "metrics.json").read_text())["federated"]
     assert figures["roc_auc"] > 0.75
-    assert figures["average_precision"] == pytest.approx(
-        average_precision_score(test.fraud, test.score), abs=0.002
-    )
+    assert figures["average_precision"] == pytest.approx(average_precision_score(test.fraud, test.score), abs=0.002)
     assert figures["roc_auc"] == pytest.approx(roc_auc_score(test.fraud, test.score), abs=0.002)
     assert figures["alerts"] == test.alert.sum()
-    assert figures["money_caught"] == pytest.approx(
-        test.amount[test.alert & (test.fraud == 1)].sum(), abs=0.01
-    )
+    assert figures["money_caught"] == pytest.approx(test.amount[test.alert & (test.fraud == 1)].sum(), abs=0.01)
     assert figures["budget_frauds_caught"] == test.nlargest(figures["budget_alerts"], "score").fraud.sum()
     assert figures["test_rows"] == len(test) == pytest.approx(0.2 * len(payments), abs=2)
 
@@ -75,8 +73,6 @@ def test_held_out_rows_and_labels_change_nothing_in_the_model(federate, payments
 
 
 def test_without_times_held_out_values_change_nothing(consortium_of, federate, payments):
-    from client.split import Part, split_rows
-
     settings = {"time": None, "label_delay": None, "ignore": "time", "banks": 1}
     consortium = consortium_of(**settings)
     held_out = split_rows(consortium.banks[0].table, consortium.study, consortium.banks[0].name) == Part.TEST
@@ -85,13 +81,10 @@ def test_without_times_held_out_values_change_nothing(consortium_of, federate, p
 
 
 def test_one_banks_rows_are_not_history_for_another(consortium_of, payments):
-    from shared.protocol import plan_for
-
     def first_banks_features(frame):
         consortium = consortium_of(frame, test_from="2025-04-05", validate_from="2025-03-20")
         return [
-            part["numbers"]
-            for part in consortium.banks[0].samples(plan_for(consortium.study.for_members())).values()
+            part["numbers"] for part in consortium.banks[0].samples(plan_for(consortium.study.for_members())).values()
         ]
 
     for together, apart in zip(
@@ -108,9 +101,7 @@ def test_banks_with_no_frauds_one_fraud_or_no_rows_in_a_period_take_part(study_o
     payments.loc[[frauds[0], *normal[1:40:3]], "bank"] = "one fraud"
     payments.loc[frauds[1:3], "bank"] = "only frauds"
     payments.loc[normal[-5:], "bank"] = "only test rows"
-    metrics = simulate(
-        study_of(payments, baselines="all", workers=2), tmp_path / "run", progress=Progress()
-    ).metrics
+    metrics = simulate(study_of(payments, baselines="all", workers=2), tmp_path / "run", progress=Progress()).metrics
     banks = {bank["name"]: bank for bank in metrics["banks"]}
     assert not metrics["run"]["absences"]
     assert (banks[name]["alone_model"], banks[name]["verdict"], banks[name]["alone"]) == (

@@ -10,7 +10,13 @@ from shared.detectors.interface import Batch, Objective, Stage
 from shared.detectors.rows import RowDetector
 from shared.detectors.sampling import draw_batches
 from shared.detectors.siamese.centroids import Alignment, Prototypes, prototype_risk
-from shared.detectors.siamese.losses import contrastive_loss, entropy_loss, paired_rows, squared_distances
+from shared.detectors.siamese.losses import (
+    contrastive_loss,
+    entropy_loss,
+    paired_rows,
+    sparsity_loss,
+    squared_distances,
+)
 from shared.detectors.siamese.network import SiameseNetwork
 from shared.detectors.siamese.settings import Settings
 from shared.study.settings import Study
@@ -30,9 +36,7 @@ class Detector(RowDetector):
         return SiameseNetwork(self.settings, self.encoding.width)
 
     def stages(self) -> Sequence[Stage]:
-        draw = partial(
-            draw_batches, size=self.study.training.batch_size, frauds=self.settings.frauds_per_batch
-        )
+        draw = partial(draw_batches, size=self.study.training.batch_size, frauds=self.settings.frauds_per_batch)
         return [Stage("siamese", [Objective(self.loss)], draw)]
 
     def loss(self, network: SiameseNetwork, batch: Batch) -> Tensor:
@@ -47,6 +51,8 @@ class Detector(RowDetector):
                 terms.append(settings.contrastive_weight * contrastive_loss(squared, frauds, settings.margin))
             if settings.entropy_weight:
                 terms.append(settings.entropy_weight * entropy_loss(squared, settings.bandwidth))
+        if settings.sparsity_weight:
+            terms.append(settings.sparsity_weight * sparsity_loss(network.hidden.weight))
         return sum(terms[1:], terms[0])
 
     def risk(self, network: SiameseNetwork, batch: Batch, facts: Arrays) -> Tensor:

@@ -1,4 +1,4 @@
-"""Pairs, and the two loss terms on them. The proximal term is the trainer's, for every detector."""
+"""Pairs, and the loss terms. The proximal term is the trainer's, for every detector."""
 
 from functools import cache
 
@@ -47,3 +47,8 @@ def contrastive_loss(squared: Tensor, frauds: int, margin: float) -> Tensor:
 def entropy_loss(squared: Tensor, bandwidth: float) -> Tensor:
     """The mean of -log density under a Gaussian kernel estimate, up to a constant. Zero when collapsed."""
     return -(squared * (-0.5 / bandwidth**2)).exp().mean(dim=1).log().mean()
+
+
+def sparsity_loss(weight: Tensor) -> Tensor:
+    """The sum over inputs of the length of each one's weights, from a layer's (outputs, inputs) matrix."""
+    return (weight.square().sum(dim=0) + 1e-12).sqrt().sum()

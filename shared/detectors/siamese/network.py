@@ -25,7 +25,5 @@ class SiameseNetwork(nn.Module):
     def points(self, embeddings: Tensor) -> Tensor:
         """Embeddings in the space where the straight distance is the study's distance."""
         return (
-            embeddings * (embeddings.square().sum(dim=1, keepdim=True) + 1e-12).rsqrt()
-            if self.cosine
-            else embeddings
+            embeddings * (embeddings.square().sum(dim=1, keepdim=True) + 1e-12).rsqrt() if self.cosine else embeddings
         )

@@ -23,7 +23,9 @@ class Settings(DetectorSettings):
     contrastive_weight: float = Field(0.1, ge=0)
     """The weight of the pair loss."""
     entropy_weight: float = Field(0.01, ge=0)
-    """The weight of the embeddings' entropy. With both weights at 0 this is a plain classifier."""
+    """The weight of the embeddings' entropy. With this and `contrastive-weight` at 0 this is a plain classifier."""
+    sparsity_weight: float = Field(0.0005, ge=0)
+    """The weight of a group lasso on the inputs, which drops features that are only noise."""
     bandwidth: float = Field(0.5, gt=0)
     """The width of the kernel in the entropy's density estimate."""
 
@@ -39,6 +41,7 @@ class Settings(DetectorSettings):
             "detector.distance": "euclidean",
             "detector.scoring": "prototypes",
             "detector.contrastive-weight": 1.0,
+            "detector.sparsity-weight": 0.0,
             "features.evidence": False,
             "strategy.name": "fedprox",
             "training.rounds": 4,

@@ -39,8 +39,7 @@ def _on_activate(venv: Path) -> str:
         "# Written by `make install`; see docs/flower.md. A variable that you have set keeps its value.",
         "export _FEDFRAUD_SET=",
         *(
-            f'[ -n "${{{name}:-}}" ] || export {name}={shlex.quote(value)} '
-            f'_FEDFRAUD_SET="$_FEDFRAUD_SET {name}"'
+            f'[ -n "${{{name}:-}}" ] || export {name}={shlex.quote(value)} _FEDFRAUD_SET="$_FEDFRAUD_SET {name}"'
             for name, value in variables.items()
         ),
         'export PATH="$VIRTUAL_ENV/flower/bin:$PATH"',

@@ -62,9 +62,7 @@ def _simulate(grid: Grid, context: Context) -> None:
         raise
 
 
-def _run(
-    grid: Grid, nodes: list[int], study: Study, banks: Sequence["Institution"], progress: Progress
-) -> "Outcome":
+def _run(grid: Grid, nodes: list[int], study: Study, banks: Sequence["Institution"], progress: Progress) -> "Outcome":
     from server.run import coordinate
     from simulations.staging import stage_banks
 

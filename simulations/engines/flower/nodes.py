@@ -40,9 +40,7 @@ def _client_app(folder: Path, log: Path | None) -> ClientApp:
     from client.app import client_app
 
     if log:
-        logging.getLogger("fedfraud.client").addHandler(
-            logging.FileHandler(log, encoding="utf-8", delay=True)
-        )
+        logging.getLogger("fedfraud.client").addHandler(logging.FileHandler(log, encoding="utf-8", delay=True))
     return client_app(lambda context: _institution(folder, context.node_id))
 
 

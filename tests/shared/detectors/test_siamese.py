@@ -15,9 +15,7 @@ POINTS = torch.tensor(np.random.default_rng(0).normal(0, 0.4, (7, 3)))
 
 
 def detector(**settings):
-    return build_detector(
-        load_study(None, {"numeric": "a,b", "evidence": False, "embedding-size": 4, **settings})
-    )
+    return build_detector(load_study(None, {"numeric": "a,b", "evidence": False, "embedding-size": 4, **settings}))
 
 
 @pytest.mark.parametrize("frauds", [0, 1, 3, 7])
@@ -27,9 +25,7 @@ def test_the_contrastive_loss_is_the_papers_formula_averaged_over_kinds_of_pair(
         distance, kind = (POINTS[i] - POINTS[j]).norm().item(), (i < frauds) + (j < frauds)
         kinds.setdefault(kind, []).append(max(0, 1 - distance) ** 2 if kind == 1 else distance**2)
     expected = np.mean([np.mean(losses) for losses in kinds.values()])
-    assert contrastive_loss(squared_distances(POINTS.float()), frauds, 1.0).item() == pytest.approx(
-        expected, rel=1e-4
-    )
+    assert contrastive_loss(squared_distances(POINTS.float()), frauds, 1.0).item() == pytest.approx(expected, rel=1e-4)
 
 
 def test_the_entropy_is_that_of_a_gaussian_kernel_density():
@@ -60,20 +56,16 @@ def test_identical_rows_give_finite_gradients():
     siamese = detector()
     network = initial_network(siamese)
     loss = siamese.loss(network, {"numbers": torch.zeros(6, 2), "label": torch.tensor([1.0, 1, 0, 0, 0, 0])})
-    assert all(
-        gradient.isfinite().all() for gradient in torch.autograd.grad(loss, list(network.parameters()))
-    )
+    assert all(gradient.isfinite().all() for gradient in torch.autograd.grad(loss, list(network.parameters())))
 
 
 def test_with_both_weights_at_zero_it_is_a_plain_classifier():
-    plain = detector(**{"contrastive-weight": 0, "entropy-weight": 0})
+    plain = detector(**{"contrastive-weight": 0, "entropy-weight": 0, "sparsity-weight": 0})
     network, batch = (
         initial_network(plain),
         {"numbers": POINTS[:, :2].float(), "label": torch.arange(7.0) % 2},
     )
-    expected = torch.nn.functional.binary_cross_entropy_with_logits(
-        plain.risk(network, batch, {}), batch["label"]
-    )
+    expected = torch.nn.functional.binary_cross_entropy_with_logits(plain.risk(network, batch, {}), batch["label"])
     assert plain.loss(network, batch) == expected
 
 
@@ -98,9 +90,7 @@ def test_alignment_is_the_mean_cosine_over_pairs_of_banks_with_frauds():
         points = siamese.embed(network, batch)
         directions.append(points[batch["label"] == 1].mean(0) - points[batch["label"] == 0].mean(0))
     expected = np.mean([torch.cosine_similarity(a, b, dim=0) for a, b in combinations(directions, 2)])
-    assert concluded(siamese.closing, network, banks(4))["embedding_alignment"] == pytest.approx(
-        expected, abs=1e-5
-    )
+    assert concluded(siamese.closing, network, banks(4))["embedding_alignment"] == pytest.approx(expected, abs=1e-5)
     assert np.isnan(concluded(siamese.closing, network, banks(2))["embedding_alignment"])
 
 

@@ -13,9 +13,7 @@ def surveyed(frames, **settings):
     detector, samples, facts = build_detector(study), [], {}
     for frame in frames:
         table, rows = conform(frame, study.data, need_label=True), np.arange(len(frame))
-        samples.append(
-            detector.samples(table, past=rows >= 0, wanted=rows) | {"label": table["fraud"].to_numpy()}
-        )
+        samples.append(detector.samples(table, past=rows >= 0, wanted=rows) | {"label": table["fraud"].to_numpy()})
     for survey in detector.surveys:
         replies = [survey.release.to_fixed_point(survey.answer(each, facts)) for each in samples]
         facts |= survey.conclude(survey.release.total(replies), facts)
@@ -47,9 +45,8 @@ def test_uneven_banks_reach_the_pooled_encoding(numbers):
     columns = {"numeric": list(numbers.columns[:-1])}
     detector, (pooled,), pooled_facts = surveyed([numbers], **columns)
     _, _, facts = surveyed([numbers[:10], numbers[10:10], numbers[10:4_000], numbers[4_000:]], **columns)
-    np.testing.assert_allclose(
-        detector.encode(pooled, facts)["numbers"], detector.encode(pooled, pooled_facts)["numbers"], atol=0.01
-    )
+    np.testing.assert_allclose(plain(detector, pooled, facts), plain(detector, pooled, pooled_facts), atol=1e-3)
+    np.testing.assert_allclose(facts["evidence"], pooled_facts["evidence"], atol=0.02)
 
 
 def test_columns_of_any_size_end_on_one_scale(numbers):
@@ -101,9 +98,7 @@ def test_a_training_rows_own_label_is_not_in_its_fraud_record(sales):
 
 
 def test_a_value_seen_at_one_bank_only_gets_no_statistics():
-    banks = [
-        pd.DataFrame({"who": [own] * 500 + ["shop"] * 3, "x": 1.0, "fraud": 0}) for own in ("ann", "bob")
-    ]
+    banks = [pd.DataFrame({"who": [own] * 500 + ["shop"] * 3, "x": 1.0, "fraud": 0}) for own in ("ann", "bob")]
     detector, samples, facts = surveyed(banks, numeric="x", categorical="who")
     assert facts["category0.buckets"].tolist() == [samples[0]["buckets"][-1, 0]]
     assert detector.surveys[0].answer(samples[0], {})["category0.seen"].max() == 4

@@ -25,9 +25,7 @@ def table(seed=0, rows=300):
 
 def features(rows, study=STUDY, past=None):
     past = np.ones(len(rows), bool) if past is None else past
-    return pd.DataFrame(
-        dict(history_features(rows, study, past=past, wanted=np.arange(len(rows)))), rows.index
-    )
+    return pd.DataFrame(dict(history_features(rows, study, past=past, wanted=np.arange(len(rows)))), rows.index)
 
 
 def test_features_equal_a_row_by_row_calculation():
@@ -71,9 +69,7 @@ def test_the_order_of_the_file_changes_nothing():
 
 def test_with_no_delay_a_row_still_does_not_see_its_own_label():
     rows = table().assign(time=0.0, fraud=1.0)
-    assert (
-        (features(rows, load_study(None, ROLES | {"label-delay": "0"})).filter(like="fraud") == 0).all().all()
-    )
+    assert (features(rows, load_study(None, ROLES | {"label-delay": "0"})).filter(like="fraud") == 0).all().all()
 
 
 def test_labels_are_not_used_unless_their_delay_is_stated():

@@ -47,9 +47,7 @@ def test_a_bad_setting_is_named(overrides, message):
 
 
 def test_every_setting_has_help_and_a_name_of_its_own():
-    fields = [
-        (name, field) for section in sections().values() for name, field in section.model_fields.items()
-    ]
+    fields = [(name, field) for section in sections().values() for name, field in section.model_fields.items()]
     assert all(field.description for _, field in fields)
     names = [name for name, _ in fields if name != "name"]
     assert len(names) == len(set(names))

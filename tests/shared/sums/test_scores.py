@@ -18,17 +18,13 @@ def test_summed_histograms_give_the_figures_of_the_pooled_scores(scale):
     banks = [sample(seed, rate=rate, scale=scale) for seed, rate in enumerate([0.0, 0.001, 0.004])]
     summed = RiskHistogram(sum(RiskHistogram.of(*bank).counts for bank in banks))
     risks, labels = map(np.concatenate, zip(*banks, strict=True))
-    assert summed.average_precision() == pytest.approx(
-        metrics.average_precision_score(labels, risks), abs=0.002
-    )
+    assert summed.average_precision() == pytest.approx(metrics.average_precision_score(labels, risks), abs=0.002)
     assert summed.roc_auc() == pytest.approx(metrics.roc_auc_score(labels, risks), abs=0.0005)
 
     cut = summed.best_f1_cut()
     alerts, figures = risk_bins(risks, FINE_BINS) >= cut, summed.at(cut)
     precision, recall, _ = metrics.precision_recall_curve(labels, risks)
-    assert figures["f1"] == pytest.approx(
-        (2 * precision * recall / (precision + recall + 1e-12)).max(), abs=0.005
-    )
+    assert figures["f1"] == pytest.approx((2 * precision * recall / (precision + recall + 1e-12)).max(), abs=0.005)
     assert figures["precision"] == pytest.approx(metrics.precision_score(labels, alerts))
     assert figures["recall"] == pytest.approx(metrics.recall_score(labels, alerts))
     assert figures["false_positive_rate"] == pytest.approx(alerts[labels == 0].mean())

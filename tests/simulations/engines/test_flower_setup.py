@@ -32,9 +32,7 @@ def federation(*arguments: str) -> dict:
     from flwr.supercore.utils import simulation_config_from_json
 
     given = with_federation(["run", str(PROJECT), "--stream", *arguments])
-    config = parse_config_args(
-        [given[i + 1] for i, flag in enumerate(given) if flag == "--federation-config"]
-    )
+    config = parse_config_args([given[i + 1] for i, flag in enumerate(given) if flag == "--federation-config"])
     simulation_config_from_json({key.replace("-", "_"): value for key, value in config.items()})
     return config
 
@@ -95,9 +93,7 @@ def test_activation_can_be_repeated_and_undone(tmp_path):
     active, after = (part.splitlines() for part in shown.split("---"))
     assert active[0] == str(venv / "flower" / "bin" / "flwr")
     assert {f"{name}={value}" for name, value in SWITCHES.items()} <= set(active)
-    assert [line for line in after if line.startswith(("FLWR", "RAY", "_FED"))] == [
-        "RAY_USAGE_STATS_ENABLED=0"
-    ]
+    assert [line for line in after if line.startswith(("FLWR", "RAY", "_FED"))] == ["RAY_USAGE_STATS_ENABLED=0"]
 
 
 def test_ray_leaves_loopback_only_for_a_cluster():
