@@ -21,7 +21,7 @@ class Gain:
     @property
     def verdict(self) -> str:
         if self.interval is None:
-            return "too few frauds to tell"
+            return "too few cases to tell"
         low, high = self.interval
         return "gains" if low > 0 else "loses" if high < 0 else "within noise"
 

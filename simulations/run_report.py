@@ -12,6 +12,7 @@ from shared.reports.wording import MODELS, comparison_table, data_sentence, show
 from shared.study.settings import Study
 from shared.sums.calibration import Calibration
 from shared.sums.scores import RiskHistogram
+from simulations.gains import MIN_FRAUD_GROUPS
 from simulations.inspection import embedding_map
 from simulations.trial import Trial
 
@@ -78,8 +79,8 @@ def _who_gains(banks: list[Metrics]) -> str:
     )
     rest = [
         f" {loses} clearly {'does' if loses == 1 else 'do'} better alone." * bool(loses),
-        f" For {unclear} the difference is within noise." * bool(unclear),
-        f" {unknown} {'has' if unknown == 1 else 'have'} too few test frauds to tell." * bool(unknown),
+        f" For {unclear} bank{'s' * (unclear != 1)} the difference is within noise." * bool(unclear),
+        f" {unknown} {'bank has' if unknown == 1 else 'banks have'} too few fraud cases to tell." * bool(unknown),
     ]
     return lead + "".join(rest)
 
@@ -90,7 +91,7 @@ def _against_pooled(metrics: Metrics) -> str:
         "gains": "which is clearly worse than federated",
         "loses": "which is clearly better than federated",
         "within noise": "and its difference from federated is within noise",
-    }.get(gap["verdict"], "but there are too few frauds to compare it with federated")
+    }.get(gap["verdict"], "but there are too few fraud cases to compare it with federated")
     return (
         f"A model on everyone's pooled rows reaches {shown(metrics['pooled']['average_precision'])}, {verdict}. "
         f"One bank's own model averages {shown(metrics['alone']['average_precision'])} on the same rows."
@@ -136,7 +137,8 @@ def _joining(study: Study, metrics: Metrics) -> Section:
         else [],
         table,
         f"Intervals come from a paired bootstrap that resamples {resampled}. They cover the luck of the test rows, "
-        "not that of the partition or of training: repeat with other seeds for those.",
+        "not that of the partition or of training: repeat with other seeds for those. "
+        f"With fewer than {MIN_FRAUD_GROUPS} separate cases of fraud there is no interval.",
     )
 
 

@@ -51,7 +51,7 @@ def _chart(draw: Callable[Concatenate[Axes, Options], None]) -> Callable[Concate
             warnings.filterwarnings("ignore", "Glyph .* missing")
             figure = Figure(figsize=(_WIDTH, _HEIGHT))
             # Fixed margins, since an automatic layout draws everything twice.
-            draw(figure.add_axes((0.14, 0.16, 0.83, 0.8)), *args, **kwargs)
+            draw(figure.add_axes((0.16, 0.16, 0.79, 0.8)), *args, **kwargs)
             image = io.BytesIO()
             figure.savefig(image, format="svg", metadata={"Date": None, "Creator": None})
         return Chart("data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode(), caption)
@@ -147,5 +147,5 @@ def scatter(axes: Axes, points: np.ndarray, labels: np.ndarray) -> None:
             label=name,
         )
     axes.set(xticks=[], yticks=[], xlabel="First principal component", ylabel="Second principal component")
-    axes.legend(loc="upper center", ncols=2)
+    axes.legend(loc="upper center", ncols=2, markerscale=2.5, handletextpad=0)
     axes.margins(y=0.15)

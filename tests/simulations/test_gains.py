@@ -43,5 +43,5 @@ def test_copies_of_a_cards_rows_do_not_narrow_the_interval():
 def test_few_frauds_get_no_verdict():
     first, second, _ = models(0)
     rows, rng = np.arange(3_000), np.random.default_rng(0)
-    assert paired_gain(first, second, rows < 3, rows, rng).verdict == "too few frauds to tell"
+    assert paired_gain(first, second, rows < 3, rows, rng).verdict == "too few cases to tell"
     assert paired_gain(first, second, rows < 0, rows, rng) is None

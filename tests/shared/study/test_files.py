@@ -1,7 +1,10 @@
+from pathlib import Path
+
 import pytest
 
 from shared.errors import InputError
 from shared.study.files import load_study, override, sections, write_study
+from shared.study.reference import reference
 from simulations.studies import ready_studies
 
 
@@ -56,3 +59,7 @@ def test_every_setting_has_help_and_a_name_of_its_own():
 @pytest.mark.parametrize("name", ready_studies())
 def test_ready_studies_are_valid(name):
     assert load_study(ready_studies()[name]).format == 1
+
+
+def test_the_settings_page_is_current():
+    assert (Path(__file__).parents[3] / "docs" / "settings.md").read_text() == reference()
