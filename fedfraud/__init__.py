@@ -16,7 +16,7 @@ __all__ = ["FedfraudError", "InputError", "RunError", "load"]
 
 
 def load(path: str | os.PathLike[str]) -> "Model":
-    """The model in a bundle folder, or in a run's `model/`. Call its `score` with a data frame."""
+    """The model in a bundle folder, or in a run's `model/`. Call its `score` with a data frame or a file."""
     from shared.model import Model
 
     return Model.load(Path(path).expanduser())

@@ -1,6 +1,5 @@
 """The commands that turn into one table on disk: scoring a file, and generating data."""
 
-from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -8,9 +7,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from shared.errors import InputError
-from shared.study.files import full_key, override
-
-_SPELLING = ("encoding", "decimal", "day-first", "fraud-labels", "normal-labels", "unlabelled")
+from shared.study.files import full_key
 
 
 def check_writable(out: Path, *, overwrite: bool) -> None:
@@ -43,13 +40,7 @@ def write_table(frame: pd.DataFrame, out: Path) -> None:
 
 def score_file(model_path: Path, path: Path, spelling: dict[str, str]) -> pd.DataFrame:
     """`spelling` says how this file differs from the training data."""
-    from shared.detectors import build_detector
     from shared.model import Model
-    from shared.tables.reader import read_table
 
-    if fixed := [key for key in spelling if full_key(key).removeprefix("data.") not in _SPELLING]:
-        raise InputError(f"{fixed[0]} is part of the trained model. For scoring you can set: {', '.join(_SPELLING)}.")
-    model = Model.load(model_path)
-    model = replace(model, detector=build_detector(override(model.study, spelling)))
-    scores = model.score(read_table(path, model.study.data))
-    return scores.astype({"alert": "int8"})
+    keywords = {full_key(key).removeprefix("data.").replace("-", "_"): value for key, value in spelling.items()}
+    return Model.load(model_path).score(path, **keywords).astype({"alert": "int8"})

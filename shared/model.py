@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import os
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -16,13 +18,17 @@ from shared.detectors import build_detector
 from shared.detectors.interface import Detector, as_batch
 from shared.detectors.weights import initial_network, one_thread
 from shared.errors import InputError
+from shared.study.contract import Contract
+from shared.study.files import override
 from shared.study.settings import Study
 from shared.sums.calibration import Calibration
 from shared.sums.release import Arrays
 from shared.sums.scores import FINE_BINS, risk_at, risk_bins
 from shared.tables.columns import conform
+from shared.tables.reader import read_table
 
 BUNDLE_FORMAT = 1
+_SPELLING = ("encoding", "decimal", "day_first", "fraud_labels", "normal_labels", "unlabelled")
 _BLOCK = 65_536  # rows encoded at a time, which bounds memory
 
 
@@ -42,12 +48,22 @@ class Model:
         """A row whose score reaches this is an alert."""
         return float(self.calibration.probabilities(risk_at(self.calibration.cut, FINE_BINS)))
 
-    def score(self, frame: pd.DataFrame) -> pd.DataFrame:
+    def score(self, rows: pd.DataFrame | str | os.PathLike[str], /, **spelling: Any) -> pd.DataFrame:
         """Each row's `score`, a probability of fraud, and whether it is an `alert`, on the frame's index.
 
-        The frame's earlier rows serve as history, with their labels if it has any.
+        `rows` is a frame, or the path of a CSV or Parquet file. Its earlier rows serve as history, with their
+        labels if the model has a label delay. Where the rows do not show how they are spelt, say it with
+        `encoding`, `decimal`, `day_first`, `fraud_labels`, `normal_labels` or `unlabelled`.
         """
-        table = conform(frame, self.study.data, need_label=False)
+        spelling = {key: value for key, value in spelling.items() if value is not None}
+        contract = _scoring_contract(self.study, spelling)
+        try:
+            frame = _frame(rows, contract, stated="encoding" in spelling)
+            table = conform(frame, contract, need_label=False)
+        except InputError as error:
+            if "--set" in str(error):
+                error.add_note('In Python, each --set is a keyword, as in score(rows, day_first=True, decimal=",").')
+            raise
         samples = self.detector.samples(table, past=np.ones(len(table), bool), wanted=np.arange(len(table)))
         risks = self.risks(samples)
         alerts = risk_bins(risks, FINE_BINS) >= self.calibration.cut
@@ -91,6 +107,30 @@ class Model:
         network = initial_network(detector)
         network.load_state_dict(as_batch(group("network.")))
         return cls(detector, network, group("facts."), Calibration(**manifest["calibration"]))
+
+
+def _scoring_contract(study: Study, spelling: dict[str, Any]) -> Contract:
+    if fixed := [key for key in spelling if key not in _SPELLING]:
+        raise InputError(
+            f"{fixed[0]} is part of the trained model, or no setting. For scoring you can set: {', '.join(_SPELLING)}."
+        )
+    # The training settings live on in the remembered spelling, which yields to what these rows show.
+    unset = dict.fromkeys(("decimal", "day_first") if study.data.spelling else ())
+    given = {key: str(value) if isinstance(value, int | float) else value for key, value in spelling.items()}
+    return override(study, unset | given).data
+
+
+def _frame(rows: object, contract: Contract, *, stated: bool) -> pd.DataFrame:
+    if isinstance(rows, pd.DataFrame):
+        return rows
+    if not isinstance(rows, str | os.PathLike):
+        raise InputError(f"Cannot score a {type(rows).__name__}. Give a pandas DataFrame, or the path of a file.")
+    path = Path(rows).expanduser()
+    if not stated and contract.encoding != "utf-8":
+        # The training data's encoding may accept any bytes, and would garble a UTF-8 file silently.
+        with suppress(InputError):
+            return read_table(path, contract.model_copy(update={"encoding": "utf-8"}))
+    return read_table(path, contract)
 
 
 def _digest(manifest: dict[str, Any], packed: bytes) -> str:

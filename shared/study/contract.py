@@ -10,6 +10,7 @@ from shared.study.section import Names, Section
 TimeUnit = Literal[
     "nanosecond", "microsecond", "millisecond", "second", "minute", "hour", "day", "week", "month", "year"
 ]
+Spelling = Literal["1.5", "1,5", "dd/mm/yyyy", "dd/mm/yy", "mm/dd/yyyy", "mm/dd/yy"]
 
 DAY = 86_400.0
 UNIT_SECONDS: dict[str, float] = {
@@ -68,6 +69,8 @@ class Contract(Section):
     """The decimal mark. Needed only where the file leaves it ambiguous, as `1,234` does."""
     day_first: bool | None = None
     """Whether `03/04/2024` is in April. Needed only where the file leaves it ambiguous."""
+    spelling: dict[str, Spelling] = {}  # noqa: RUF012
+    """Each column's decimal mark or day order, as found in the training data. It settles ambiguous cells in scoring."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

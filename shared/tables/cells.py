@@ -87,7 +87,7 @@ class Table:
         except (pa.ArrowException, TypeError, UnicodeError):
             raise InputError(
                 f"{self.source}: column {name!r} holds something other than numbers, dates or text. "
-                f"Convert it, or use --ignore {name}."
+                f"Convert it, or train with --ignore {name}."
             ) from None
         return Column(self.names[position], values, self.frame.attrs, self.frame.index, typed)
 

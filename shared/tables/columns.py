@@ -1,5 +1,7 @@
 """Hold a table to the data contract: give every column a role, then a type."""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,14 +16,18 @@ from shared.tables.codes import read_codes
 from shared.tables.dates import read_dates
 from shared.tables.labels import read_labels
 from shared.tables.numbers import read_numbers
+from shared.tables.spelling import context, spellings
 
 _SINGLE_ROLES = ("label", "time", "amount")
 _ROLES = (*_SINGLE_ROLES, "entities", "ignore")
 _LISTS = ("numeric", "categorical", "dates")
 
 
-def resolve_contract(raw: pd.DataFrame, contract: Contract) -> Contract:
-    """The contract with the file's own names, the kind of time, and every other column in a list."""
+def resolve_contract(raw: pd.DataFrame, contract: Contract, others: Sequence[pd.DataFrame] = ()) -> Contract:
+    """The contract with the file's own names, the kind of time, every other column in a list, and their spelling.
+
+    `others` are the other banks' tables. A spelling on which they differ is not remembered.
+    """
     table = Table(raw)
     roles = _claims(table, contract, _ROLES)
     listed = _claims(table, contract, _LISTS)
@@ -47,30 +53,34 @@ def resolve_contract(raw: pd.DataFrame, contract: Contract) -> Contract:
     if contract.time:
         settings["time_kind"] = contract.time_kind or kinds.time_kind(table[contract.time])
     try:
-        return Contract.model_validate(settings)
+        resolved = Contract.model_validate(settings)
     except ValidationError as error:
         reason = error.errors()[0]["msg"].removeprefix("Value error, ")
         raise InputError(reason[:1].upper() + reason[1:]) from None
+    return resolved.model_copy(update={"spelling": spellings([table, *map(Table, others)], resolved)})
 
 
 def conform(raw: pd.DataFrame, contract: Contract, *, need_label: bool) -> pd.DataFrame:
     """The resolved contract's inputs and label, typed, in the order of `raw`'s rows.
 
     Numbers are float64, times and dates float64 seconds, entities and categories Categoricals of text,
-    and the label float32. NaN means missing.
+    and the label float32. NaN means missing. `need_label` is for training, and otherwise the rows are to be scored.
     """
+    if need_label:  # One bank's spelling says nothing about another's.
+        contract = contract.model_copy(update={"spelling": {}})
     table = Table(raw)
     typed: dict[str, Any] = {}
     for name in contract.inputs:
         if name == contract.time:
             typed[name] = _read_time(table, name, contract)
         elif name in contract.entities or name in contract.categorical:
-            typed[name] = read_codes(table[name], exact=name in contract.entities)
+            entity = name in contract.entities
+            typed[name] = read_codes(table[name], exact=entity, loose=not entity)
         elif name in contract.dates:
-            typed[name] = read_dates(table[name], contract.day_first, remedy="Fix it, or leave it empty.")
+            typed[name] = _read_dates(table, name, contract, remedy="Fix it, or leave it empty.")
         else:
             typed[name] = _read_numbers(table, name, contract, remedy="Fix it, or leave it empty.")
-    if contract.label and (need_label or contract.label in table):
+    if contract.label and (need_label or (contract.label_delay is not None and contract.label in table)):
         typed[contract.label] = read_labels(table[contract.label], contract)
     elif contract.label:
         typed[contract.label] = np.full(len(raw), np.nan, np.float32)
@@ -99,14 +109,20 @@ def _two_roles(name: str, one: str, other: str) -> InputError:
 
 
 def _read_numbers(table: Table, name: str, contract: Contract, *, remedy: str) -> np.ndarray:
-    neighbours = (table[other] for other in contract.numeric[:20] if other != name)
-    return read_numbers(table[name], contract.decimal, remedy=remedy, neighbours=neighbours)
+    around = partial(context, table, name, contract, dates=False)
+    return read_numbers(table[name], contract.decimal, remedy=remedy, context=around)
+
+
+def _read_dates(table: Table, name: str, contract: Contract, *, remedy: str) -> np.ndarray:
+    around = partial(context, table, name, contract, dates=True)
+    short = contract.spelling.get(name, "").endswith("/yy")
+    return read_dates(table[name], contract.day_first, remedy=remedy, context=around, short_years=short)
 
 
 def _read_time(table: Table, name: str, contract: Contract) -> np.ndarray:
     column = table[name]
     if (contract.time_kind or kinds.time_kind(column)) == "date":
-        seconds = read_dates(column, contract.day_first, remedy="Fix it, or remove the row.")
+        seconds = _read_dates(table, name, contract, remedy="Fix it, or remove the row.")
     else:
         numbers = _read_numbers(table, name, contract, remedy="Fix it: this study's times are numbers.")
         seconds = numbers * UNIT_SECONDS[contract.time_unit]

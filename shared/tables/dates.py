@@ -1,6 +1,7 @@
 """Dates as people write them, as seconds since 1970 in UTC, to the microsecond."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -32,8 +33,18 @@ _MONTHS = "january february march april may june july august september sept octo
 _ABBREVIATIONS = {month: month[:3] for month in _MONTHS.split()}
 
 
-def read_dates(column: Column, day_first: bool | None, *, remedy: str) -> np.ndarray:
-    """float64 seconds, NaN where missing. A date with no zone is taken as UTC."""
+def read_dates(
+    column: Column,
+    day_first: bool | None,
+    *,
+    remedy: str,
+    context: Callable[[], set[bool]] = set,
+    short_years: bool = False,
+) -> np.ndarray:
+    """float64 seconds, NaN where missing. A date with no zone is taken as UTC.
+
+    `context` is asked for the day order if the column does not show it. `short_years` says that `25/03/24` is usual.
+    """
     seconds = plain_dates(column)
     if seconds is None:
         readings = date_readings(column)
@@ -41,8 +52,11 @@ def read_dates(column: Column, day_first: bool | None, *, remedy: str) -> np.nda
             raise column.fault(readings.unreadable, f"is not a date, such as 2024-03-31 14:05:00. {remedy}")
         question = "could have the day or the month first. Use --set day-first=true or --set day-first=false."
         setting = f"day-first={str(day_first).lower()}"
-        seconds = readings.settle(column, day_first, question=question, setting=setting)
-        if day_first is None and column.is_text:
+        first = day_first
+        if first is None and readings.ambiguous.any() and not readings.evidence and len(shown := context()) == 1:
+            first = shown.pop()
+        seconds = readings.settle(column, first, question=question, setting=setting)
+        if day_first is None and column.is_text and not short_years:
             _refuse_if_year_may_lead(column, readings)
     if (outside := (seconds < _EARLIEST) | (seconds >= _LATEST)).any():
         raise column.fault(outside, "is outside the years 1 to 9999. Correct it.")
@@ -76,13 +90,17 @@ def date_readings(column: Column) -> Readings:
     return Readings(both[rows, 0], both[rows, 1], present)
 
 
+def has_short_years(column: Column) -> bool:
+    return column.is_text and bool(pc.match_substring_regex(column.values, _SHORT_YEAR).true_count)
+
+
 def _refuse_if_year_may_lead(column: Column, readings: Readings) -> None:
     """`24-03-31` passes for 24 March 2031, so a day over 12 proves nothing where years have two digits."""
     short = mask(pc.match_substring_regex(column.values, _SHORT_YEAR))
     if short.any() and False not in readings.evidence:
         days = pc.utf8_slice_codeunits(column.values.filter(short), 0, 8).unique().to_pylist()
         if not any(np.isnan(_read_day(f"20{day}")[0]) for day in days):
-            problem = "could have the day or the year first. Use --set day-first=true, or write years in full."
+            problem = "may have its year first or last. Use --set day-first=true or false, or write years in full."
             raise column.fault(short, problem)
 
 

@@ -18,7 +18,7 @@ SAMPLE_ROWS = 1_000
 
 def column_kind(column: Column) -> Literal["numeric", "categorical", "dates", "ignore"]:
     """The contract's list for this column. A few stray cells are an error, not a reason to change it."""
-    sample = _sample(column)
+    sample = sample_of(column)
     if not len(sample.values):
         return "ignore"
     if column.is_date or _are_compact_dates(sample):
@@ -41,13 +41,13 @@ def column_kind(column: Column) -> Literal["numeric", "categorical", "dates", "i
 
 
 def time_kind(column: Column) -> Literal["date", "number"]:
-    sample = _sample(column)
+    sample = sample_of(column)
     if column.is_date or _are_compact_dates(sample):
         return "date"
     return "number" if not column.is_text or _mostly(number_readings(sample)) else "date"
 
 
-def _sample(column: Column) -> Column:
+def sample_of(column: Column) -> Column:
     """Cells that are not missing, from the whole length of the column."""
     values = column.values.drop_null()
     if pa.types.is_floating(values.type):

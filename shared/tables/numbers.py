@@ -1,6 +1,6 @@
 """Numbers as people write them: `1.234,50 €`, `(12.00)`, `n/a`."""
 
-from collections.abc import Iterable
+from collections.abc import Callable
 
 import numpy as np
 import pyarrow as pa
@@ -18,14 +18,16 @@ _EMPTY_AMOUNT = rf"^{_CURRENCY}\p{{Zs}}*-$|^-\p{{Zs}}*{_CURRENCY}$"  # As accoun
 _TRUTHS = {"true": 1.0, "false": 0.0, "yes": 1.0, "no": 0.0, "1": 1.0, "0": 0.0, "1.0": 1.0, "0.0": 0.0}
 
 
-def read_numbers(column: Column, decimal: str | None, *, remedy: str, neighbours: Iterable[Column] = ()) -> np.ndarray:
-    """float64, NaN where missing. The table's other numeric columns may show which mark is decimal."""
+def read_numbers(
+    column: Column, decimal: str | None, *, remedy: str, context: Callable[[], set[bool]] = set
+) -> np.ndarray:
+    """float64, NaN where missing. `context` is asked for the decimal mark if the column does not show it."""
     if column.is_date:
         if column.values.null_count < len(column.values):
             raise column.fault(mask(column.values.is_valid()), f"is a date, not a number. {remedy}")
         return np.full(len(column.values), np.nan)
     plain = None if column.is_text and decimal == "," else plain_numbers(column)
-    numbers = plain if plain is not None else _read_spelt(column, decimal, remedy, neighbours)
+    numbers = plain if plain is not None else _read_spelt(column, decimal, remedy, context)
     if (huge := np.abs(numbers) > LARGEST).any():
         raise column.fault(huge, f"is infinite or beyond {LARGEST:g}. Correct it, or leave the cell empty.")
     return numbers
@@ -65,27 +67,21 @@ def number_readings(column: Column) -> Readings:
     return Readings(point, comma, present)
 
 
-def _read_spelt(column: Column, decimal: str | None, remedy: str, neighbours: Iterable[Column]) -> np.ndarray:
+def _read_spelt(column: Column, decimal: str | None, remedy: str, context: Callable[[], set[bool]]) -> np.ndarray:
     readings = number_readings(column)
     if readings.unreadable.any():
         raise column.fault(readings.unreadable, f"is not a number. {remedy}")
     _check_one_currency(column)
     point = None if decimal is None else decimal == "."
     if point is None and readings.ambiguous.any() and not readings.evidence:
-        point = _point_by_context(column, neighbours)
+        point = _point_by_context(column, context())
     question = "can be read two ways. Name the decimal mark: --set decimal=, or --set decimal=."
     return readings.settle(column, point, question=question, setting=f"decimal={decimal}")
 
 
-def _point_by_context(column: Column, neighbours: Iterable[Column]) -> bool | None:
-    evidence: set[bool] = set()
-    for other in neighbours:
-        if other.is_text:
-            evidence |= number_readings(Column(other.name, other.values[:2_000])).evidence
-        if len(evidence) == 2:
-            return None
+def _point_by_context(column: Column, evidence: set[bool]) -> bool | None:
     if evidence:
-        return evidence.pop()
+        return evidence.pop() if len(evidence) == 1 else None
     # A bare 1.234 is how programs write a fraction. Semicolons, though, come from decimal-comma countries.
     bare = try_cast(without(column.values, PLACEHOLDERS), pa.float64()) is not None
     return True if bare and column.origin.get("delimiter") != ";" else None

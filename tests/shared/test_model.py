@@ -62,3 +62,38 @@ def test_cut_off_arrays_are_refused(bundle):
     path.write_bytes(path.read_bytes()[:-10])
     with pytest.raises(fedfraud.InputError, match="cut off or altered"):
         fedfraud.load(bundle[1])
+
+
+def test_a_file_is_read_as_the_training_data_was_unless_it_shows_otherwise(federate, payments, tmp_path):
+    rows = payments.assign(category=payments.category.astype(str) + "é")
+    spelt = rows.assign(
+        amount=rows.amount.map("{:.2f}".format).str.replace(".", ","), time=rows.time.dt.strftime("%d/%m/%Y %H:%M")
+    )
+    federate(spelt, decimal=",", encoding="cp1252").model.save(tmp_path / "model")
+    model, path = fedfraud.load(tmp_path / "model"), tmp_path / "new.csv"
+    clean = rows[:1].assign(amount=2500.0, time=pd.Timestamp("2025-05-03"))
+    expected = model.score(clean).score.item()
+    doubtful = clean.assign(amount="2.500", time="03/05/2025")
+    assert model.score(doubtful).score.item() == expected
+    for encoding in ("cp1252", "utf-8"):
+        doubtful.to_csv(path, index=False, sep=";", decimal=",", encoding=encoding)
+        assert model.score(str(path)).score.item() == expected
+    other = pd.concat([clean] * 2).assign(amount=["2,500", "1.5"], time=["05/03/2025", "05/25/2025"])
+    assert model.score(other).score.iloc[0] == pytest.approx(expected, rel=1e-4)
+    other[:1].assign(fraud="open").to_csv(path, index=False)
+    assert model.score(path, decimal=".", day_first=False, unlabelled=["open"]).score.item() == expected
+
+
+def test_labels_are_read_only_with_a_label_delay(bundle, federate, payments):
+    pending = payments[:50].assign(fraud="pending")
+    with pytest.raises(fedfraud.InputError, match=r"(?s)not a known label.*In Python"):
+        bundle[0].score(pending)
+    model = federate(label_delay=None).model
+    pd.testing.assert_frame_equal(model.score(pending), model.score(payments[:50]))
+
+
+def test_wrong_arguments_are_named(bundle, payments):
+    with pytest.raises(fedfraud.InputError, match="you can set: encoding, decimal, day_first"):
+        bundle[0].score(payments, dayfirst=True)
+    with pytest.raises(fedfraud.InputError, match="Cannot score a Series"):
+        bundle[0].score(payments.iloc[0])

@@ -1,3 +1,4 @@
+import io
 import re
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -106,7 +107,7 @@ def test_other_rows_or_the_setting_decide_the_order_of_day_and_month():
         (["inf"], "numeric", {}, "infinite"),
         ([-1e31], "numeric", {}, "beyond 1e+30"),
         (["03/04/2024"], "time", {}, "--set day-first=true"),
-        (["24-03-25"], "time", {}, "day or the year first"),
+        (["24-03-25"], "time", {}, "year first or last"),
         (["2024-02-30"], "time", {}, "is not a date"),
         (["2024-03-25 14:05 IST"], "time", {}, "is not a date"),
         (["2024-03-25", ""], "time", {}, "gives the row no time"),
@@ -128,10 +129,24 @@ def test_a_code_is_the_same_however_it_is_stored(value):
     assert list(categories(pd.DataFrame({"Card No": [value]}), "cardno")) == ["100000"]
 
 
-def test_codes_keep_their_text():
-    codes = read(["007", "7", "NA", "1.10", "", "NULL"], "categorical")
+def test_entities_keep_their_text():
+    codes = read(["007", "7", "NA", "1.10", "", "NULL"], "entities")
     assert codes[:4].tolist() == ["007", "7", "NA", "1.10"]
     assert codes[4:].isna().all()
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["0742", "+5", "000", "-07", "12345678901234567"], ["742", "5", "0", "-7", "12345678901234567"]),
+        (["1.50", ".5", "02.0", "1E3", "0.00000010", "NA"], ["1.5", "0.5", "2", "1000", "1e-07", None]),
+        (["1,50", "1,500", "0742A", "1.2.0", "None"], ["1.5", "1,500", "0742a", "1.2.0", None]),
+        (["DE", "de", "DE.", "\uff24\uff25"], ["de"] * 4),
+    ],
+)
+def test_a_category_is_the_same_after_pandas_has_read_it(cells, expected):
+    for values in (cells, pd.read_csv(io.StringIO("\n".join(["x", *cells])), sep=";").x):
+        assert [None if pd.isna(code) else code for code in read(values, "categorical")] == expected
 
 
 def test_labels():
