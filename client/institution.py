@@ -109,7 +109,7 @@ class Institution:
         stage, round_ = options["stage"], options["server-round"]
         validation = self._histogram(request, Part.VALIDATION, COARSE_BINS)
         self._run_local_stages(request, before=stage)
-        samples = self._inputs(request, Part.TRAIN)
+        samples = self._training_inputs(request)
         loss = train(
             network,
             request.plan.detector.stages()[stage],
@@ -128,6 +128,9 @@ class Institution:
             "rows": np.array(rows),
             "validation": validation,
         }
+
+    def _training_inputs(self, request: Request) -> Batch:
+        return self._inputs(request, Part.TRAIN)
 
     def _run_local_stages(self, request: Request, *, before: int) -> None:
         session, plan = self._open(request), request.plan

@@ -8,8 +8,8 @@ from typing import Annotated
 import typer
 
 from fedfraud.options import with_study
-from shared.errors import FedfraudError, InputError
-from shared.study.files import parse_assignments
+from shared.errors import FedfraudError, InputError, RunError
+from shared.study.files import parse_assignments, setting_help
 from shared.study.settings import MAX_MEMBERS, Study
 
 app = typer.Typer(
@@ -43,6 +43,36 @@ def simulate(
         progress.step("Starting", 1, 1)
         simulation = simulate.simulate(study, out, progress=progress)
     summary.print_summary(simulation)
+
+
+@app.command()
+@with_study
+def sweep(
+    study: Study,
+    vary: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=V1,V2", help="A setting, and the values to try. Repeats.")
+    ] = None,
+    seeds: Annotated[int | None, typer.Option(metavar="N", help=setting_help("seeds"))] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Where results go. Unset, a folder in runs/ named after the sweep."),
+    ] = None,
+) -> None:
+    """Compare settings over several seeds. The same command resumes a sweep that was interrupted."""
+    from fedfraud.terminal import terminal_progress
+    from simulations.sweeps.grid import with_options
+
+    study = with_options(study, vary or [], seeds)
+    with terminal_progress() as progress:
+        progress.step("Starting", 0, 1)
+        from simulations import summary
+        from simulations.sweeps import sweep
+
+        progress.step("Starting", 1, 1)
+        result = sweep.sweep(study, out, progress=progress)
+    summary.print_sweep(result)
+    if result.failures:
+        raise RunError(f"{len(result.failures)} of the runs failed. The first: {result.failures[0]}")
 
 
 @app.command()

@@ -13,7 +13,7 @@ from server.exchange import reason_for, replies_to
 from shared.errors import RunError
 from shared.grids import BareGrid
 from shared.progress import Progress
-from shared.protocol import Request, check_update, from_record
+from shared.protocol import TRAIN, Request, check_update, from_record
 from shared.study.settings import Strategy
 from shared.sums.release import Arrays, Release, ReleaseError
 
@@ -87,7 +87,8 @@ class SummingGrid(BareGrid):
         self._account_for(absent, asked=len(messages), release=release)
 
     def _account_for(self, absent: dict[str, str], *, asked: int, release: Release) -> None:
-        needed = max(1, math.ceil(round(self._settings.quorum * asked, 9)))
+        # A round can pass with no update at all, but every other step needs someone's answer.
+        needed = max(math.ceil(round(self._settings.quorum * asked, 9)), int(release.name != TRAIN))
         if asked - len(absent) < needed:
             reasons = "; ".join(f"{member}: {why}" for member, why in sorted(absent.items())[:_NAMED_ABSENCES])
             raise RunError(

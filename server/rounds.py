@@ -13,7 +13,8 @@ from shared.study.settings import Training
 from shared.sums.scores import COARSE_BINS, RiskHistogram
 
 # With few frauds, the best of twenty noisy figures is mostly luck, and the last round is better trained.
-_STANDARD_ERRORS_TO_WIN = 0.5
+_STANDARD_ERRORS_TO_WIN = 2.0
+_MEMBERS_AT_FULL_FLOOR = 20
 
 
 @dataclass(frozen=True)
@@ -32,16 +33,18 @@ class _Candidate:
     precision: float
 
 
-def epoch_steps(settings: Training, *, rows: float, frauds: float) -> int:
-    """The steps in an epoch, from the average member's rows and frauds. Zero leaves it to each member.
+def epoch_steps(settings: Training, *, rows: float, frauds: float, members: int) -> int:
+    """Each member's steps in an epoch, from the consortium's rows and frauds. Zero leaves it to each member.
 
     Equal steps keep a large bank from counting twice, once by its weight and once by its steps. More
     steps than frauds only teach a bank its own few frauds by heart.
     """
     if settings.epoch == "own":
         return 0
-    steps = math.ceil(min(rows / settings.batch_size, frauds))
-    return min(max(steps, settings.min_epoch_steps), settings.max_epoch_steps)
+    steps = math.ceil(min(rows / settings.batch_size, frauds) / members)
+    # The floor is for small tables. Many small banks make up for their few steps by their number.
+    fewest = math.ceil(settings.min_epoch_steps * min(1, _MEMBERS_AT_FULL_FLOOR / members))
+    return min(max(steps, fewest), settings.max_epoch_steps)
 
 
 def train(grid: SummingGrid, start: Request, steps: int, progress: Progress) -> Trained:
@@ -56,7 +59,7 @@ def train(grid: SummingGrid, start: Request, steps: int, progress: Progress) -> 
 
 def _train_stage(grid: SummingGrid, model: Request, progress: Progress) -> Trained:
     settings = model.plan.study.training
-    strategy, model = build_strategy(model.plan.study.strategy), _fitted(grid, model)
+    strategy, model = build_strategy(model.plan.study.strategy, len(grid.roster)), _fitted(grid, model)
     curve: list[dict[str, Any]] = []
     best: _Candidate | None = None
     progress.step("Training", 0, settings.rounds)

@@ -11,6 +11,7 @@ from server.outcome import Outcome
 from server.roster import agree
 from server.rounds import Trained, epoch_steps, train
 from shared import protocol
+from shared.detectors.interface import FRAUD_ODDS
 from shared.detectors.weights import get_weights, initial_network, one_thread, set_weights
 from shared.errors import InputError
 from shared.model import Model
@@ -33,17 +34,18 @@ def coordinate(grid: Grid, study: Study, members: int, progress: Progress) -> Ou
     steps = 1 + len(plan.detector.surveys)
     progress.step("Profiling", 0, steps)
     census = _census(consortium, plan, progress)
-    facts: Arrays = {}
+    facts: Arrays = {FRAUD_ODDS: census[0, 1:] / census[0, :1]}
     for done, survey in enumerate(plan.detector.surveys, start=1):
         progress.step("Profiling", done, steps)
-        facts |= survey.conclude(
-            consortium.ask(Request(survey.release.name, plan.text, pack_facts(facts))).arrays, facts
-        )
+        total = consortium.ask(Request(survey.release.name, plan.text, pack_facts(facts))).arrays
+        facts |= survey.conclude(total, facts)
+        for remark in survey.remarks(total):
+            progress.note(remark)
     progress.step("Profiling", steps, steps)
 
     network = initial_network(plan.detector)
     start = Request(protocol.TRAIN, plan.text, pack_facts(facts), weights=get_weights(network))
-    epoch = epoch_steps(study.training, rows=census[0].sum() / members, frauds=census[0, 1] / members)
+    epoch = epoch_steps(study.training, rows=census[0].sum(), frauds=census[0, 1], members=members)
     trained = train(consortium, start, epoch, progress)
     assert trained.model.weights is not None
     calibration = Calibration.fit(trained.validation, study.evaluation)
@@ -81,7 +83,9 @@ def _census(consortium: SummingGrid, plan: Plan, progress: Progress) -> np.ndarr
             f"The training rows hold no {'normal rows' if frauds else 'frauds'}, so there is nothing to learn from. "
             f"Check the label column {plan.study.data.label!r} and the split."
         )
-    if not validation[1]:
+    if not validation.any():
+        progress.note("There are no validation rows: scores are not calibrated, and alerts start at a score of 0.5.")
+    elif not validation[1]:
         progress.note(
             "The validation rows hold no frauds: the last round is kept, and the alert budget sets the threshold."
         )

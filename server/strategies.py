@@ -22,12 +22,13 @@ class Aggregate:
     total: Sum
 
 
-def build_strategy(settings: Strategy) -> flower.FedAvg:
+def build_strategy(settings: Strategy, members: int) -> flower.FedAvg:
     # Flower narrates every round, and we report progress ourselves.
     logging.getLogger("flwr").addFilter(_not_from_a_strategy)
     # The grid chooses who is asked and enforces the quorum, so the strategy takes whom it is given.
     common: dict[str, Any] = {"min_train_nodes": 1, "min_available_nodes": 1, "min_evaluate_nodes": 1}
-    rate, momentum = settings.server_learning_rate, settings.server_momentum
+    # Momentum makes up for updates that partly cancel. A lone member's do not, and it trains plainly.
+    rate, momentum = settings.server_learning_rate, settings.server_momentum * (members > 1)
     # Flower's own step of 0.1 is as large as the weights themselves, and its momentum of 0.9 needs many rounds.
     adaptive: dict[str, Any] = {"eta": rate or 0.03, "beta_1": momentum, "beta_2": 0.99, "tau": 1e-3}
     kinds: dict[str, tuple[type[flower.FedAvg], dict[str, Any]]] = {

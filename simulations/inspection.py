@@ -39,7 +39,7 @@ def own_test_risks(bank: Institution, plan: Plan, model: Model) -> np.ndarray:
 def gain_by_joining(bank: Institution, plan: Plan, federated: np.ndarray, alone: Baseline) -> dict[str, Any]:
     """The federated model against the bank's own, on the bank's own test rows."""
     labels, rng = bank.samples(plan)[Part.TEST]["label"], stream(plan.study.seed, "bootstrap", bank.name)
-    gain = paired_gain(federated, alone.own_risks, labels, _groups(bank, plan), rng)
+    gain = paired_gain(federated, alone.own_risks, labels, resampled_groups(bank, plan), rng)
     found = {
         "alone_model": alone.figures["model"],
         "alone": None,
@@ -53,15 +53,15 @@ def gap_to_pooled(
     banks: Sequence[Institution], plan: Plan, federated: Sequence[np.ndarray], pooled: Baseline
 ) -> dict[str, Any] | None:
     labels = np.concatenate([bank.samples(plan)[Part.TEST]["label"] for bank in banks])
-    groups = np.concatenate([_groups(bank, plan) * len(banks) + index for index, bank in enumerate(banks)])
+    groups = np.concatenate([resampled_groups(bank, plan) * len(banks) + index for index, bank in enumerate(banks)])
     gain = paired_gain(
         np.concatenate(federated), pooled.own_risks, labels, groups, stream(plan.study.seed, "bootstrap")
     )
     return gain.as_metrics() if gain else None
 
 
-def _groups(bank: Institution, plan: Plan) -> np.ndarray:
-    """For each test row its first entity, or else the row itself."""
+def resampled_groups(bank: Institution, plan: Plan) -> np.ndarray:
+    """What a bootstrap resamples: for each test row its first entity, or else the row itself."""
     rows, entities = bank.samples(plan)[Part.TEST]["row"], plan.study.data.entities
     codes = bank.table[entities[0]].cat.codes.to_numpy()[rows] if entities else np.full(len(rows), -1)
     return np.where(codes >= 0, codes, -1 - rows)

@@ -17,19 +17,17 @@ _KINDS = 6
 _CLUSTERED_ROWS = 20_000
 
 
-def by_column(values: pd.Categorical, name: str, banks: int | None) -> tuple[np.ndarray, list[str]]:
+def by_owner(values: pd.Categorical, what: str, banks: int | None) -> tuple[np.ndarray, list[str]]:
     """Each row's bank, and the banks' names: one for each value, or the values grouped into `banks`."""
     values = values.remove_unused_categories()
     names, codes = list(values.categories), values.codes.astype(np.intp)
     if (codes < 0).any():
         names, codes = [*names, "(empty)"], np.where(codes < 0, len(names), codes)
     if banks is not None and banks > len(names):
-        raise InputError(f"Column {name!r} has {len(names)} values, too few for {banks} banks. Leave out --banks.")
+        raise InputError(f"{what} gives {len(names)} banks, not {banks}. Leave out --banks.")
     if banks in (None, len(names)):
         if len(names) > MAX_MEMBERS:
-            raise InputError(
-                f"Column {name!r} has {len(names):,} values, too many for a bank each. Group them with --banks."
-            )
+            raise InputError(f"{what} gives {len(names):,} banks, which is too many. Group them with --banks.")
         return codes, names
     assert banks is not None
     # The largest value first, each to the bank with the fewest rows so far.

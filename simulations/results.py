@@ -9,7 +9,7 @@ from pathlib import Path
 
 from shared.errors import InputError
 
-_RESULTS = ("model", "metrics.json", "report.html", "study.toml", "results.csv")
+_RESULTS = ("model", "banks", "metrics.json", "report.html", "study.toml", "results.csv")
 
 
 def fresh_folder(parent: Path) -> Path:

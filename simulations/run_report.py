@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from client.fine_tuning import MIN_FRAUDS
 from shared.reports import charts
 from shared.reports.page import Section, write_page
 from shared.reports.wording import MODELS, comparison_table, data_sentence, shown
@@ -26,6 +27,7 @@ def write_run_report(out: Path, trial: Trial) -> None:
     sections = [
         _comparison(study, metrics),
         *([_joining(study, metrics)] if "alone" in metrics else []),
+        *([_fine_tuning(metrics)] if "fine_tuned" in metrics else []),
         *([_alerts(metrics, tests, model.calibration)] if tests["federated"].frauds else []),
         _training(metrics, embedding_map(trial.consortium.banks, trial.plan, model)),
         _holdings(study, metrics),
@@ -124,9 +126,7 @@ def _joining(study: Study, metrics: Metrics) -> Section:
     table = [["Bank", "Test frauds", "Alone", "Federated", "Gain", "95% interval", "Verdict"]]
     for bank in banks:
         figures = [shown(bank[key]) if bank["test_frauds"] else "" for key in ("alone", "federated")]
-        interval = "{:+.3f} to {:+.3f}".format(*bank["interval"]) if bank.get("interval") else ""
-        gain = f"{bank['gain']:+.3f}" if "gain" in bank else ""
-        table.append([bank["name"], f"{bank['test_frauds']:,}", *figures, gain, interval, bank["verdict"]])
+        table.append([bank["name"], f"{bank['test_frauds']:,}", *figures, *_gain_cells(bank)])
     caption = "A bar that crosses the dotted line is within noise."
     resampled = f"each {study.data.entities[0]}'s rows together" if study.data.entities else "rows"
     return Section(
@@ -140,6 +140,28 @@ def _joining(study: Study, metrics: Metrics) -> Section:
         "not that of the partition or of training: repeat with other seeds for those. "
         f"With fewer than {MIN_FRAUD_GROUPS} separate cases of fraud there is no interval.",
     )
+
+
+def _fine_tuning(metrics: Metrics) -> Section:
+    tuned = {bank["name"]: bank["fine_tuned"] for bank in metrics["banks"] if bank["fine_tuned"]}
+    table = [["Bank", "Shared", "Fine-tuned", "Gain", "95% interval", "Verdict", "Model"]]
+    for name, own in tuned.items():
+        figures = [shown(own.get(key)) for key in ("shared", "average_precision")]
+        table.append([name, *figures, *_gain_cells(own), own["model"]])
+    return Section(
+        "Does fine-tuning help?",
+        f"{len(tuned)} of {len(metrics['banks'])} banks kept a fine-tuned model. With those, average precision over all "
+        f"test rows is {shown(metrics['fine_tuned']['average_precision'])}, against "
+        f"{shown(metrics['federated']['average_precision'])} with the shared model alone.",
+        table=table if tuned else [],
+        footnote=f"A bank keeps its own model only if it beats the shared one on at least {MIN_FRAUDS} validation frauds.",
+    )
+
+
+def _gain_cells(compared: Metrics) -> list[str]:
+    interval = "{:+.3f} to {:+.3f}".format(*compared["interval"]) if compared.get("interval") else ""
+    gain = f"{compared['gain']:+.3f}" if "gain" in compared else ""
+    return [gain, interval, compared.get("verdict", "no test frauds")]
 
 
 def _alerts(metrics: Metrics, tests: dict[str, RiskHistogram], calibration: Calibration) -> Section:
@@ -167,6 +189,8 @@ def _training(metrics: Metrics, embedding: tuple[np.ndarray, np.ndarray] | None)
     run = metrics["run"]
     text = f"The model of round {run['kept_round']} of {run['rounds']} was kept."
     text += f" Messages carried {run['bytes_sent'] / 1e6:,.1f} MB in all."
+    if run["faulty_banks"]:
+        text += f" These banks were made faulty: {', '.join(run['faulty_banks'])}."
     if run["absences"]:
         text += f" {sum(run['absences'].values()):,} answers were missing, from {len(run['absences'])} of the banks."
     rounds = [point["round"] for point in run["curve"]]

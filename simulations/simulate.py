@@ -36,6 +36,9 @@ def simulate(study: Study, out: Path | None, *, progress: Progress, engine: Engi
         write_study(consortium.study, out / "study.toml")
 
         trial.compare(progress)
+        for bank in trial.metrics["banks"]:
+            if model := trial.personal.get(bank["name"]):
+                model.save(out / bank["fine_tuned"]["model"])
         (out / "metrics.json").write_text(json.dumps(trial.metrics, indent=2, allow_nan=False), encoding="utf-8")
         progress.step("Report", 0, 1)
         write_run_report(out, trial)

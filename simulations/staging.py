@@ -7,15 +7,19 @@ from pathlib import Path
 import pandas as pd
 
 from client.institution import Institution
+from shared.study.files import load_study, write_study
 from shared.study.settings import Study
+from simulations.faults import as_simulated
 
 
 def stage_banks(study: Study, banks: Sequence[Institution], folder: Path) -> None:
     for index, bank in enumerate(banks):
         bank.table.to_parquet(folder / f"{index}.parquet", compression=None)
     (folder / "banks.json").write_text(json.dumps([bank.name for bank in banks]), encoding="utf-8")
+    write_study(study, folder / "study.toml")
 
 
 def staged_bank(folder: Path, index: int) -> Institution:
     names = json.loads((folder / "banks.json").read_text(encoding="utf-8"))
-    return Institution(names[index], pd.read_parquet(folder / f"{index}.parquet"))
+    bank = Institution(names[index], pd.read_parquet(folder / f"{index}.parquet"))
+    return as_simulated(bank, load_study(folder / "study.toml"), names)

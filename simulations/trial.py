@@ -8,6 +8,7 @@ from typing import Any
 
 from client.institution import Institution
 from server.outcome import Outcome
+from shared.model import Model
 from shared.progress import Progress
 from shared.protocol import Plan, plan_for
 from shared.study.settings import Study
@@ -15,6 +16,8 @@ from shared.sums.scores import RiskHistogram
 from simulations import inspection
 from simulations.baselines import mean_figures, train_baselines
 from simulations.consortium import Consortium
+from simulations.faults import as_simulated, faulty_names
+from simulations.personal import fine_tune_banks
 
 METRICS_FORMAT = 1
 
@@ -30,6 +33,9 @@ class Trial:
     tests: dict[str, RiskHistogram] = field(default_factory=dict)
     """Each single model's risks on the test rows, for its precision-recall curve."""
 
+    personal: dict[str, Model] = field(default_factory=dict)
+    """The fine-tuned model of each bank that has one."""
+
     @property
     def plan(self) -> Plan:
         return plan_for(self.consortium.study.for_members())
@@ -37,6 +43,8 @@ class Trial:
     def compare(self, progress: Progress) -> None:
         """Add what the study asks the federated model to be compared with."""
         study, banks, plan = self.consortium.study, self.consortium.banks, self.plan
+        if study.training.fine_tune_epochs:
+            self.personal = fine_tune_banks(study, banks, self.outcome.model, self.metrics, progress)
         if study.simulation.baselines == "none":
             return
         alone, pooled = train_baselines(study, banks, progress)
@@ -65,12 +73,13 @@ def federate(consortium: Consortium, progress: Progress, engine: Engine | None =
     study, banks, started = consortium.study, consortium.banks, time.monotonic()
     prepare(consortium, progress)
     engine = engine or import_module(f"simulations.engines.{study.simulation.engine}").run
-    outcome = engine(study, banks, progress)
+    names = [bank.name for bank in banks]
+    outcome = engine(study, [as_simulated(bank, study, names) for bank in banks], progress)
     metrics = {
         "format": METRICS_FORMAT,
         "federated": outcome.figures,
         "threshold": outcome.model.threshold,
         "banks": [inspection.holdings(bank, plan_for(study.for_members())) for bank in banks],
-        "run": outcome.run | {"seconds": time.monotonic() - started},
+        "run": outcome.run | {"faulty_banks": faulty_names(study, names), "seconds": time.monotonic() - started},
     }
     return Trial(consortium, outcome, metrics, {"federated": outcome.test})

@@ -20,6 +20,9 @@ Batch = dict[str, Tensor]
 Examined = tuple[nn.Module, Batch]
 """The subject of a survey about a trained network: the network, and labelled samples."""
 
+FRAUD_ODDS = "fraud_odds"
+"""A fact that every run has: frauds for each normal row, in the consortium's training rows."""
+
 _CHUNK = 4_096  # samples at a time outside training, so that activations stay in cache
 
 

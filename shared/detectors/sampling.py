@@ -8,12 +8,31 @@ def draw_batches(labels: np.ndarray, steps: int, rng: np.random.Generator, *, si
 
     With `frauds` at zero, or only one class to draw from, batches are plain shuffled rows.
     """
-    size = min(size, len(labels))
-    fraud_rows, normal_rows = np.flatnonzero(labels == 1), np.flatnonzero(labels != 1)
-    if not (frauds and len(fraud_rows) and len(normal_rows)):
+    size, count = min(size, len(labels)), _frauds_in_batch(labels, size, frauds)
+    if not count:
         return _cycle(np.arange(len(labels)), steps, size, rng)
-    count = min(max(min(frauds, size // 2), round(size * len(fraud_rows) / len(labels))), size - 1)
+    fraud_rows, normal_rows = np.flatnonzero(labels == 1), np.flatnonzero(labels != 1)
     return np.hstack([_cycle(fraud_rows, steps, count, rng), _cycle(normal_rows, steps, size - count, rng)])
+
+
+def class_weights(labels: np.ndarray, consortium_odds: float, *, size: int, frauds: int) -> np.ndarray:
+    """Each row's weight in the loss, such that every institution raises its odds of fraud by the same factor.
+
+    Batches alone would not: they show a bank's only fraud as often as another bank's hundred together.
+    """
+    if not (count := _frauds_in_batch(labels, size, frauds)):
+        return np.ones(len(labels), np.float32)
+    wanted = min(frauds, size // 2)
+    factor = max(1.0, wanted / (size - wanted) / consortium_odds)
+    own_odds, drawn_odds = labels.sum() / (len(labels) - labels.sum()), count / (min(size, len(labels)) - count)
+    return np.where(labels == 1, factor * own_odds / drawn_odds, 1).astype(np.float32)
+
+
+def _frauds_in_batch(labels: np.ndarray, size: int, frauds: int) -> int:
+    size, held = min(size, len(labels)), int(labels.sum())
+    if not (frauds and 0 < held < len(labels)):
+        return 0
+    return min(max(min(frauds, size // 2), round(size * held / len(labels))), size - 1)
 
 
 def _cycle(rows: np.ndarray, steps: int, width: int, rng: np.random.Generator) -> np.ndarray:

@@ -18,6 +18,7 @@ from shared.sums.release import Arrays, Declared, bounded_sum
 _ASSUMED_DISTINCT, _MAX_SLOTS, _MAX_BUCKETS = 1_024, 2**15, 2**20
 _BUCKETS_PER_VALUE = 64  # so that about one value in 64 shares its bucket
 _MIN_BUCKETS = 2**14
+_STAPLE_ROWS, _STAPLE_SHARE = 30, 0.01
 _FLAGGED_VALUES = 16
 _MAX_MEASURE = 40.0
 _FOLDS = 4
@@ -47,7 +48,7 @@ def _folds(count: int) -> np.ndarray:
 class Category:
     def __init__(self, study: Study, index: int) -> None:
         contract, self._index = study.data, index
-        name = contract.categorical[index]
+        name = self._name = contract.categorical[index]
         compared = list(measure_columns(contract))
         self._buckets, self._slots = (
             _bucket_count(name, contract),
@@ -59,7 +60,7 @@ class Category:
             f"{name}: {measure} against usual{unit}" for unit in ("", ", in spreads") for measure in compared
         ]
         shape, reach = (self._slots, len(compared)), len(compared) ** 0.5
-        self.ranges = self._keyed(seen=Declared((self._buckets,), sensitivity=1))
+        self.ranges = self._keyed(seen=Declared((self._buckets,), sensitivity=np.inf))
         self.moments = self._keyed(
             rows=Declared((self._slots,), sensitivity=1),
             labels=Declared((_FOLDS, 2, self._slots), sensitivity=np.inf),  # a new row shifts the folds
@@ -75,10 +76,11 @@ class Category:
         return [arrays[f"category{self._index}.{name}"] for name in names]
 
     def answer_ranges(self, samples: Arrays) -> Arrays:
-        # Capped one short of the minimum, so that a value seen at one institution only, such as a
-        # customer's number, never gets statistics. Nor does its true count leave.
+        # Capped one short of the minimum, so that a value seen at one institution only, such as a customer's
+        # number, gets no statistics unless it shares a bucket. A large share of the rows is no one person's.
         counts = np.bincount(samples["buckets"][:, self._index], minlength=self._buckets)
-        return self._keyed(seen=np.minimum(counts, self._min_rows - 1))
+        staple = counts >= max(_STAPLE_ROWS, _STAPLE_SHARE * counts.sum())
+        return self._keyed(seen=np.minimum(counts, self._min_rows - 1 + staple))
 
     def conclude_ranges(self, total: Arrays) -> Arrays:
         (seen,) = self._own(total, "seen")
@@ -124,6 +126,15 @@ class Category:
             usual=usual.astype(np.float32),
             spread=(np.sqrt(np.maximum(squares / count - usual**2, 0)) + SPREAD_FLOOR).astype(np.float32),
         )
+
+    def remarks(self, total: Arrays) -> list[str]:
+        (rows,) = self._own(total, "rows")
+        if (share := rows[0] / max(rows.sum(), 1)) < 0.3:
+            return []
+        return [
+            f"{share:.0%} of rows have a {self._name!r} that is rare or at one bank only, and the model cannot use it. "
+            "If it identifies a card or a customer, name it with --entity."
+        ]
 
     def features(self, samples: Arrays, facts: Arrays) -> tuple[np.ndarray, np.ndarray]:
         """The columns in `names`, and one flag for each of the commonest values."""

@@ -100,6 +100,9 @@ class _Moments(Survey[Arrays]):
             concluded |= category.conclude_moments(total)
         return concluded
 
+    def remarks(self, total: Arrays) -> list[str]:
+        return [remark for category in self._categories for remark in category.remarks(total)]
+
 
 class _Evidence(Survey[Arrays]):
     """Each feature's histogram for normal rows and for frauds."""

@@ -1,6 +1,8 @@
 """What an entity's earlier rows say about its next one. Computed from one institution's own rows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -16,34 +18,45 @@ Columns = Iterator[tuple[str, np.ndarray]]
 def history_features(table: pd.DataFrame, study: Study, *, past: np.ndarray, wanted: np.ndarray) -> Columns:
     """Named features of the `wanted` rows, from the rows marked in `past`. NaN means no history.
 
-    With no time column, the file's order says which rows are earlier.
+    With no time column nothing is earlier, and a file's order may give labels away, so all other rows count.
     """
     contract = study.data
-    time = table[contract.time].to_numpy() if contract.time else np.arange(len(table), dtype=np.float64)
+    time = table[contract.time].to_numpy() if contract.time else np.zeros(len(table))
     compared = measures(table, contract) if contract.entities else {}
     for entity in contract.entities:
-        timeline = Timeline(table[entity].cat.codes.to_numpy(), time, past=past, wanted=wanted)
-        groups = [_against_usual(timeline, compared, wanted)]
+        codes = table[entity].cat.codes.to_numpy()
+        timeline = Timeline(codes, time, past=past, wanted=wanted)
         if contract.time:
-            groups.append(_activity(timeline, table, study, time, wanted))
+            over_history = partial(_over_earlier_rows, timeline)
+            groups = [_activity(timeline, table, study, time, wanted)]
         else:
-            groups.append(iter([("earlier rows", np.log1p(timeline.now - timeline.first))]))
+            over_history = partial(_over_other_rows, timeline, wanted, (past & (codes >= 0))[wanted])
+            groups = [iter([("other rows", np.log1p(over_history(np.ones(len(table)))))])]
+        groups.append(_against_usual(over_history, compared, wanted))
         if contract.label_delay is not None:
             groups.append(_known_frauds(timeline, table[contract.label].to_numpy(), study, time, wanted))
-        for group in groups:
-            for name, values in group:
-                yield f"{entity}: {name}", values
+        for name, values in chain(*groups):
+            yield f"{entity}: {name}", values
+
+
+def _over_earlier_rows(timeline: Timeline, values: np.ndarray) -> np.ndarray:
+    return timeline.running(values).until(timeline.now)
+
+
+def _over_other_rows(timeline: Timeline, wanted: np.ndarray, counted: np.ndarray, values: np.ndarray) -> np.ndarray:
+    own = np.where(counted, np.nan_to_num(values[wanted].astype(np.float64)), 0)
+    return timeline.running(values).until(timeline.before(-1)) - own
 
 
 def _mean(total: np.ndarray, count: np.ndarray) -> np.ndarray:
     return total / np.where(count > 0, count, np.nan)
 
 
-def _against_usual(timeline: Timeline, compared: dict[str, np.ndarray], wanted: np.ndarray) -> Columns:
+def _against_usual(
+    over_history: Callable[[np.ndarray], np.ndarray], compared: dict[str, np.ndarray], wanted: np.ndarray
+) -> Columns:
     for name, values in compared.items():
-        count, total, squares = (
-            timeline.running(part).until(timeline.now) for part in (~np.isnan(values), values, values**2)
-        )
+        count, total, squares = map(over_history, (~np.isnan(values), values, values**2))
         usual = _mean(total, count)
         spread = np.sqrt(np.maximum(_mean(squares, count) - usual**2, 0))
         yield f"{name} against usual", values[wanted] - usual

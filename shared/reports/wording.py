@@ -34,11 +34,14 @@ def comparison_table(metrics: dict[str, Any], study: Study) -> list[list[str]]:
     return [["On the test rows", *(MODELS[name] for name in models)], *rows]
 
 
+def source_name(study: Study) -> str:
+    return Path(study.simulation.data).name if study.simulation.data else "Generated data"
+
+
 def data_sentence(metrics: dict[str, Any], study: Study) -> str:
     figures, banks = metrics["federated"], metrics["run"]["members"]
-    source = Path(study.simulation.data).name if study.simulation.data else "Generated data"
     worth = f" worth {figures['test_fraud_money']:,.0f}" if figures["test_fraud_money"] else ""
     return (
-        f"{source}, {banks} simulated bank{'s' * (banks != 1)}. "
+        f"{source_name(study)}, {banks} simulated bank{'s' * (banks != 1)}. "
         f"The {figures['test_rows']:,} test rows hold {figures['test_frauds']:,} frauds{worth}."
     )

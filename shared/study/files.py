@@ -21,18 +21,26 @@ _SHORTHANDS = {
     "entity": "data.entities",
 }
 
+# A written study holds values that followed from others. Overriding a cause lets its effect follow afresh.
+_FOLLOWS = {
+    "split.validate-from": {"split.test-from", "split.test-share", "split.train-until", "split.validation-share"},
+    "split.test-from": {"split.test-share"},
+}
+
 
 def load_study(path: Path | None = None, overrides: Mapping[str, Any] | None = None) -> Study:
     """The study in a TOML file, or the default one, with `overrides` on top."""
-    return _validate(_read(path) if path else {}, overrides or {})
+    return _validate(_read(path) if path else {}, overrides or {}, afresh=True)
 
 
-def override(study: Study, overrides: Mapping[str, Any]) -> Study:
-    return _validate(study.model_dump(exclude_unset=True), overrides)
+def override(study: Study, overrides: Mapping[str, Any], *, afresh: bool = False) -> Study:
+    """`afresh` is for a user's overrides: it drops the study's values that would no longer fit them."""
+    return _validate(study.model_dump(exclude_unset=True), overrides, afresh=afresh)
 
 
 def write_study(study: Study, path: Path) -> None:
-    path.write_text(tomli_w.dumps(study.model_dump(exclude_none=True)), encoding="utf-8")
+    """One run's settings, every default included."""
+    path.write_text(tomli_w.dumps(study.model_dump(exclude={"sweep"}, exclude_none=True)), encoding="utf-8")
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
@@ -92,7 +100,7 @@ def _read(path: Path) -> dict[str, Any]:
     return tables
 
 
-def _validate(tables: dict[str, Any], overrides: Mapping[str, Any]) -> Study:
+def _validate(tables: dict[str, Any], overrides: Mapping[str, Any], *, afresh: bool) -> Study:
     stated = tables.get("detector")
     detector = overrides.get("detector", overrides.get("detector.name"))
     detector = detector or (stated.get("name") if isinstance(stated, dict) else None)
@@ -102,7 +110,11 @@ def _validate(tables: dict[str, Any], overrides: Mapping[str, Any]) -> Study:
     for name, value in tables.items():
         flat = {f"{name}.{key}": item for key, item in value.items()} if isinstance(value, dict) else {name: value}
         settings |= {full_key(key, detector): item for key, item in flat.items()}
-    settings |= {full_key(key, detector): value for key, value in overrides.items()}
+    given = {full_key(key, detector): value for key, value in overrides.items()}
+    stale = {key for key, causes in _FOLLOWS.items() if causes & given.keys()}
+    if str(given.get("simulation.partition")).startswith(("column:", "files")):
+        stale.add("simulation.banks")
+    settings = {key: value for key, value in settings.items() if not (afresh and key in stale)} | given
     if settings.get("detector.preset") == "paper":
         settings = detector_settings(detector).paper() | settings
 

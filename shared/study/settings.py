@@ -10,6 +10,7 @@ from shared.study.section import Names, Section
 
 STUDY_FORMAT = 1
 MAX_MEMBERS = 1024
+DEFAULT_BANKS = 5
 PARTITIONS = ("iid", "label", "quantity", "feature", "fraud-type")
 
 
@@ -32,7 +33,7 @@ class Features(Section):
     windows: Names = ("1h", "1d", "7d", "30d")
     """How far back each entity's history features look."""
     min_category_rows: int = Field(5, ge=2)
-    """A category with fewer rows, or seen at one institution only, gets no statistics of its own."""
+    """A category with fewer rows, or uncommon and at one institution only, gets no statistics."""
     evidence: bool = True
     """Also encode each feature by its weight of evidence, and damp features that carry none."""
 
@@ -59,7 +60,7 @@ class Training(Section):
     epoch: Literal["even", "own"] = "even"
     """`even`: every bank takes the same steps, set by the average bank. `own`: one pass over its own rows."""
     min_epoch_steps: int = Field(10, ge=1)
-    """The fewest steps in an `even` epoch."""
+    """The fewest steps in an `even` epoch. Beyond 20 banks it falls in proportion."""
     max_epoch_steps: int = Field(200, ge=1)
     """The most steps in an `even` epoch."""
     batch_size: int = Field(256, ge=4, le=1_000_000)
@@ -72,12 +73,14 @@ class Training(Section):
     """AdamW's weight decay."""
     keep: Literal["best", "last"] = "best"
     """Keep the round that does best on validation rows, or the last one."""
+    fine_tune_epochs: int = Field(0, ge=0, le=10_000)
+    """Epochs for which each bank goes on training its own copy of the final model."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """Where banks train. `auto` takes a GPU if there is one."""
 
 
 class Strategy(Section):
-    name: Literal["fedavg", "fedprox", "fedavgm", "fedadam", "fedyogi", "median", "trimmed-mean"] = "fedavg"
+    name: Literal["fedavg", "fedprox", "fedavgm", "fedadam", "fedyogi", "median", "trimmed-mean"] = "fedavgm"
     """How updates are combined."""
     proximal_mu: float = Field(0.01, ge=0)
     """With `fedprox`, the weight of mu/2 x the squared distance from the shared model."""
@@ -89,8 +92,8 @@ class Strategy(Section):
     """With `trimmed-mean`, the share of updates cut from each end."""
     participation: float = Field(1, gt=0, le=1)
     """The share of members asked to train in each round."""
-    quorum: float = Field(0.6, gt=0, le=1)
-    """The share of the members asked that must answer, or the run fails."""
+    quorum: float = Field(0.6, ge=0, le=1)
+    """The share of the members asked that must answer, or the run fails. With simulated drop-outs, 0."""
     deadline: float = Field(1800, gt=0)
     """Seconds to wait for members to connect, and for each step's answers."""
 
@@ -111,17 +114,25 @@ class Simulation(Section):
     """Settings of the machine that simulates. They reach no member and no model bundle."""
 
     data: str | None = None
-    """The CSV or Parquet file to deal to the banks. Unset, transactions are generated."""
+    """A CSV or Parquet file to deal to the banks, or a folder with one for each. Unset, transactions are generated."""
     rows: int = Field(150_000, ge=1_000, le=50_000_000)
     """About how many transactions to generate."""
     banks: int | None = Field(None, ge=1, le=MAX_MEMBERS)
     """How many banks to simulate. Unset, 5, or one for each value of a partition column."""
     partition: str | None = None
-    """How rows are dealt: iid (the default), label, quantity, feature, fraud-type or column:NAME."""
+    """How rows are dealt: iid (the default), label, quantity, feature, fraud-type, column:NAME or files."""
     alpha: float = Field(0.5, gt=0, le=1e6)
     """The Dirichlet concentration of a skewed partition. Smaller is more uneven."""
     whole_entities: bool = True
     """Keep each value of the first entity column in one bank."""
+    dropout: float = Field(0, ge=0, lt=1)
+    """The chance that a bank which is asked to train in a round does not answer."""
+    faulty_banks: int = Field(0, ge=0)
+    """How many banks send bad updates."""
+    fault: Literal["flipped-labels", "scaled-updates"] = "flipped-labels"
+    """What is wrong at a faulty bank."""
+    fault_scale: float = Field(-10, ge=-1e3, le=1e3)
+    """With `scaled-updates`, what a faulty bank multiplies its update by."""
     baselines: Literal["all", "none"] = "all"
     """Whether to train each bank alone, and on pooled rows, for comparison."""
     engine: Literal["embedded", "flower"] = "embedded"
@@ -132,9 +143,20 @@ class Simulation(Section):
     @field_validator("partition")
     @classmethod
     def _known_partition(cls, value: str | None) -> str | None:
-        if value is None or value in PARTITIONS or (value.startswith("column:") and value != "column:"):
+        if value in (None, "files", *PARTITIONS) or (str(value).startswith("column:") and value != "column:"):
             return value
-        raise ValueError(f"{value!r} is not one of {', '.join(PARTITIONS)} or column:NAME.")
+        raise ValueError(f"{value!r} is not one of {', '.join(PARTITIONS)}, files or column:NAME.")
+
+
+class Sweep(Section):
+    """What `fedfraud sweep` compares. Like the simulation's settings, these reach no member."""
+
+    vary: dict[str, list[Any]] = {}  # noqa: RUF012
+    """Settings, each with the values to try. Every combination is run."""
+    variants: dict[str, dict[str, Any]] = {}  # noqa: RUF012
+    """Named groups of settings, to compare as wholes."""
+    seeds: int = Field(3, ge=1, le=1_000)
+    """How many seeds each combination is run with, counting up from `seed`."""
 
 
 class Study(Section):
@@ -152,6 +174,7 @@ class Study(Section):
     strategy: Strategy = Field(default_factory=Strategy)
     evaluation: Evaluation = Field(default_factory=Evaluation)
     simulation: Simulation = Field(default_factory=Simulation)
+    sweep: Sweep = Field(default_factory=Sweep)
 
     @field_validator("format")
     @classmethod
@@ -179,4 +202,4 @@ class Study(Section):
 
     def for_members(self) -> str:
         """The study as it travels and is stored with a model: it names no local file."""
-        return self.model_dump_json(exclude={"simulation"}, exclude_none=True)
+        return self.model_dump_json(exclude={"simulation", "sweep"}, exclude_none=True)

@@ -8,6 +8,7 @@ import numpy as np
 from shared.study.settings import Evaluation
 from shared.sums.scores import RiskHistogram, risk_at, sigmoid
 
+_WORTHWHILE_F1 = 0.02
 _MIN_SLOPE = 1e-3  # a slope above zero keeps the ranking
 
 
@@ -22,12 +23,19 @@ class Calibration:
     def fit(cls, validation: RiskHistogram, settings: Evaluation) -> Self:
         if not validation.rows:
             return cls(1.0, 0.0, validation.bins // 2)
-        by_f1 = settings.threshold == "f1" and 0 < validation.frauds < validation.rows
-        cut = validation.best_f1_cut() if by_f1 else validation.budget_cut(settings.alert_budget)
+        cut = validation.budget_cut(settings.alert_budget)
+        if settings.threshold == "f1" and validation.frauds:
+            best = validation.best_f1_cut()
+            # A model that is hardly better than alerting on everything would do just that.
+            if (validation.at(best)["f1"] or 0) > (validation.at(0)["f1"] or 0) + _WORTHWHILE_F1:
+                cut = best
         return cls(*_platt(validation), cut)
 
+    def logits(self, risks: np.ndarray) -> np.ndarray:
+        return self.slope * risks.astype(np.float64) + self.intercept
+
     def probabilities(self, risks: np.ndarray) -> np.ndarray:
-        return sigmoid(self.slope * risks.astype(np.float64) + self.intercept)
+        return sigmoid(self.logits(risks))
 
     def reliability(self, histogram: RiskHistogram) -> list[dict[str, float]]:
         """Predicted against observed fraud rates, in bands of probability."""

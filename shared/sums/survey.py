@@ -23,6 +23,10 @@ class Survey(ABC, Generic[Subject]):
     def conclude(self, total: Arrays, facts: Arrays) -> Arrays:
         """At the coordinator: the new facts that follow from the sum."""
 
+    def remarks(self, total: Arrays) -> list[str]:
+        """What the user should be told about the sum."""
+        return []
+
 
 def labelled(samples: Arrays) -> Arrays:
     """The samples whose label is known."""

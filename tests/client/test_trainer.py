@@ -17,7 +17,7 @@ from shared.study.settings import Training
 from simulations.engines import embedded
 
 
-@pytest.mark.parametrize(("strategy", "mu"), [("fedavg", 0), ("fedprox", 0.5)])
+@pytest.mark.parametrize(("strategy", "mu"), [("fedavgm", 0), ("fedavg", 0), ("fedprox", 0.5)])
 def test_one_bank_federated_equals_plain_training(consortium_of, strategy, mu):
     """The plain side is a textbook loop on torch's own AdamW, with the proximal term written as a loss."""
     consortium = consortium_of(banks=1, rounds=3, local_epochs=2, keep="last", strategy=strategy, proximal_mu=0.5)
@@ -27,7 +27,7 @@ def test_one_bank_federated_equals_plain_training(consortium_of, strategy, mu):
     detector, samples = federated.detector, bank.samples(plan_for(study.for_members()))[Part.TRAIN]
     inputs = as_batch(detector.encode(samples, federated.facts, training=True) | {"label": samples["label"]})
     network, (stage,) = initial_network(detector), detector.stages()
-    steps, done = epoch_steps(study.training, rows=len(samples["label"]), frauds=samples["label"].sum()), 0
+    steps, done = epoch_steps(study.training, rows=len(samples["label"]), frauds=samples["label"].sum(), members=1), 0
     for round_ in (1, 2, 3):
         optimiser, start = (
             torch.optim.AdamW(network.parameters(), weight_decay=study.training.weight_decay),

@@ -189,7 +189,7 @@ def test_an_earlier_round_is_kept_when_later_ones_are_clearly_worse(consortium_o
                 answer["change"] = -answer["rows"] * request.weights.astype(float)
             return answer
 
-    consortium = consortium_of(rounds=6, learning_rate=0.02, validation_share=0.4)
+    consortium = consortium_of(rounds=6, learning_rate=0.02, validation_share=0.4, strategy="fedavg")
     banks = [Turncoat(bank.name, bank.table) for bank in consortium.banks]
     outcome = run(consortium, Network(banks))
     curve = [point["validation_average_precision"] for point in outcome.run["curve"]]

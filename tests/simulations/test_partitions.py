@@ -61,7 +61,7 @@ def test_a_column_names_the_banks_and_is_not_a_feature(consortium_of):
 
 def test_a_columns_values_can_be_grouped_into_fewer_banks(dealt, consortium_of):
     assert dealt("column:customer").groupby("customer").bank.nunique().max() == 1
-    with pytest.raises(InputError, match="3 values, too few for 4 banks"):
+    with pytest.raises(InputError, match="gives 3 banks, not 4"):
         consortium_of(banks=4)
 
 

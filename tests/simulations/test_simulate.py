@@ -13,8 +13,9 @@ from shared.detectors.weights import get_weights
 from shared.errors import InputError
 from shared.progress import Progress
 from shared.protocol import plan_for
-from shared.study.files import load_study
+from shared.study.files import load_study, write_study
 from simulations import workers
+from simulations.consortium import build_consortium
 from simulations.simulate import simulate
 
 
@@ -76,7 +77,7 @@ def test_without_times_held_out_values_change_nothing(consortium_of, federate, p
     settings = {"time": None, "label_delay": None, "ignore": "time", "banks": 1}
     consortium = consortium_of(**settings)
     held_out = split_rows(consortium.banks[0].table, consortium.study, consortium.banks[0].name) == Part.TEST
-    changed = payments.assign(amount=payments.amount.mask(held_out, 1e9))
+    changed = payments.assign(amount=payments.amount.mask(held_out))
     assert same_model(federate(changed, **settings).model, federate(**settings).model)
 
 
@@ -139,4 +140,19 @@ def test_finished_results_are_not_overwritten(study_of, tmp_path):
 
 
 def test_the_paper_preset_learns(federate):
-    assert federate(preset="paper", rounds=4, learning_rate=0.01).figures["roc_auc"] > 0.7
+    assert federate(preset="paper", rounds=4, hidden_size=None, embedding_size=None).figures["roc_auc"] > 0.7
+
+
+def test_flags_over_a_written_study_let_what_followed_from_them_follow_again(consortium_of, payments, tmp_path):
+    write_study(consortium_of(partition="iid", banks=2).study, tmp_path / "study.toml")
+    flags = {"test-from": "2025-03-01", "partition": "column:channel"}
+    again = build_consortium(load_study(tmp_path / "study.toml", flags), Progress()).study
+    assert again.split == consortium_of(test_from="2025-03-01").study.split
+    assert again.simulation.banks == 3
+    assert "channel" not in again.data.inputs
+
+
+def test_a_row_number_and_a_column_of_customers_are_pointed_out(study_of, payments, tmp_path, notes):
+    frame = payments.assign(id=np.arange(len(payments)), who=np.arange(len(payments)).astype(str) + "x")
+    simulate(study_of(frame), tmp_path / "run", progress=notes)
+    assert sum("--ignore id" in note or "'who' that is rare" in note for note in notes.said) == 2

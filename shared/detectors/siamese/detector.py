@@ -6,9 +6,9 @@ from functools import partial
 from torch import Tensor
 from torch.nn import functional
 
-from shared.detectors.interface import Batch, Objective, Stage
+from shared.detectors.interface import FRAUD_ODDS, Batch, Objective, Stage
 from shared.detectors.rows import RowDetector
-from shared.detectors.sampling import draw_batches
+from shared.detectors.sampling import class_weights, draw_batches
 from shared.detectors.siamese.centroids import Alignment, Prototypes, prototype_risk
 from shared.detectors.siamese.losses import (
     contrastive_loss,
@@ -28,6 +28,7 @@ class Detector(RowDetector):
         super().__init__(study)
         assert isinstance(study.detector, Settings)
         self.settings = study.detector
+        self._batches = {"size": study.training.batch_size, "frauds": self.settings.frauds_per_batch}
         self.closing = Alignment(self.settings.embedding_size)
         if self.settings.scoring == "prototypes":
             self.fitting = Prototypes(self.settings.embedding_size)
@@ -35,15 +36,22 @@ class Detector(RowDetector):
     def network(self) -> SiameseNetwork:
         return SiameseNetwork(self.settings, self.encoding.width)
 
+    def encode(self, samples: Arrays, facts: Arrays, *, training: bool = False) -> Arrays:
+        inputs = super().encode(samples, facts, training=training)
+        if training and self.settings.frauds_per_batch:
+            inputs["weight"] = class_weights(samples["label"], facts[FRAUD_ODDS].item(), **self._batches)
+        return inputs
+
     def stages(self) -> Sequence[Stage]:
-        draw = partial(draw_batches, size=self.study.training.batch_size, frauds=self.settings.frauds_per_batch)
-        return [Stage("siamese", [Objective(self.loss)], draw)]
+        return [Stage("siamese", [Objective(self.loss)], partial(draw_batches, **self._batches))]
 
     def loss(self, network: SiameseNetwork, batch: Batch) -> Tensor:
         settings, labels, embeddings = self.settings, batch["label"], network(batch)
         terms = []
         if settings.scoring == "head":
-            terms.append(functional.binary_cross_entropy_with_logits(network.logits(embeddings), labels))
+            terms.append(
+                functional.binary_cross_entropy_with_logits(network.logits(embeddings), labels, batch.get("weight"))
+            )
         if settings.contrastive_weight or settings.entropy_weight:
             rows, frauds = paired_rows(labels)
             squared = squared_distances(network.points(embeddings.index_select(0, rows)))

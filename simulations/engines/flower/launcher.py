@@ -13,11 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from shared.errors import FedfraudError, InputError, suggestion
+from shared.study.settings import DEFAULT_BANKS
 from simulations.engines.flower.ray_node import cores, gpu_share, local_gpus
 from simulations.engines.flower.switches import on_cluster, switched
 
-# As in `simulations.consortium`, whose imports would add seconds to every command.
-DEFAULT_BANKS = 5
 # For a partition column, whose values nobody has counted yet. An idle node costs next to nothing.
 SPARE_NODES = 100
 

@@ -42,4 +42,10 @@ def out_of(run_config: Mapping[str, Any]) -> Path | None:
 
 def banks_follow_data(study: Study) -> bool:
     """Whether the number of banks is known only once the rows have been read."""
-    return study.simulation.banks is None and (study.simulation.partition or "").startswith("column:")
+    settings = study.simulation
+    by_file = (
+        settings.partition in (None, "files")
+        and bool(settings.data)
+        and (project_folder() / str(settings.data)).is_dir()
+    )
+    return settings.banks is None and (by_file or (settings.partition or "").startswith("column:"))

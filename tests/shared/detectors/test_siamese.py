@@ -6,7 +6,7 @@ import torch
 from scipy.stats import multivariate_normal
 
 from shared.detectors import build_detector
-from shared.detectors.sampling import draw_batches
+from shared.detectors.sampling import class_weights, draw_batches
 from shared.detectors.siamese.losses import contrastive_loss, entropy_loss, paired_rows, squared_distances
 from shared.detectors.weights import get_weights, initial_network, set_weights
 from shared.study.files import load_study
@@ -50,6 +50,14 @@ def test_batches_hold_frauds_on_purpose_and_cover_the_rows(frauds, in_batch):
     assert drawn.shape == (20, 64)
     assert (labels[drawn].sum(axis=1) == in_batch).all()
     assert len(np.unique(drawn)) == 1_000
+
+
+@pytest.mark.parametrize("frauds", [1, 10, 300])
+def test_every_bank_raises_its_odds_of_fraud_by_the_same_factor(frauds):
+    labels, batches = (np.arange(1_000) < frauds).astype(np.float32), {"size": 72, "frauds": 8}
+    rows = draw_batches(labels, 1, np.random.default_rng(0), **batches)[0]
+    weights = class_weights(labels, 1 / 80, **batches)[rows]
+    assert weights @ labels[rows] / (weights @ (1 - labels[rows])) == pytest.approx(10 * frauds / (1_000 - frauds))
 
 
 def test_identical_rows_give_finite_gradients():

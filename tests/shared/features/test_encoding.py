@@ -98,7 +98,15 @@ def test_a_training_rows_own_label_is_not_in_its_fraud_record(sales):
 
 
 def test_a_value_seen_at_one_bank_only_gets_no_statistics():
-    banks = [pd.DataFrame({"who": [own] * 500 + ["shop"] * 3, "x": 1.0, "fraud": 0}) for own in ("ann", "bob")]
+    banks = [pd.DataFrame({"who": [own] * 20 + ["shop"] * 3, "x": 1.0, "fraud": 0}) for own in ("ann", "bob")]
     detector, samples, facts = surveyed(banks, numeric="x", categorical="who")
     assert facts["category0.buckets"].tolist() == [samples[0]["buckets"][-1, 0]]
     assert detector.surveys[0].answer(samples[0], {})["category0.seen"].max() == 4
+
+
+def test_a_value_that_is_common_at_its_only_bank_is_learnt():
+    banks = [pd.DataFrame({"shop": np.repeat([f"{bank}1", f"{bank}2"], 100), "x": 1.0, "fraud": 0}) for bank in "ab"]
+    banks[0].loc[:99:2, "fraud"] = 1
+    detector, samples, facts = surveyed(banks, numeric="x", categorical="shop")
+    record = plain(detector, samples[0], facts)["shop: fraud record"]
+    assert record[0] > 1 > -1 > record[100]

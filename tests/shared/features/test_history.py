@@ -36,7 +36,7 @@ def test_features_equal_a_row_by_row_calculation():
         week = earlier[earlier.time >= row.time - 7 * DAY]
         known = earlier[earlier.time <= row.time - 2 * DAY]
         known_week = known[known.time >= row.time - 9 * DAY].fraud
-        since_normal = known.fraud[(known.fraud == 0)[::-1].cumsum()[::-1] == 0]
+        since_normal = known.fraud[~(known.time <= known.time[known.fraud == 0].max())]
         expected = {
             "rows in 7d": np.log1p(len(week)),
             "mean amount in 7d": np.log1p(week.amount.mean()),
@@ -76,8 +76,9 @@ def test_labels_are_not_used_unless_their_delay_is_stated():
     assert not features(table(), load_study(None, ROLES)).filter(like="fraud").columns.size
 
 
-def test_without_times_earlier_rows_of_the_file_are_history_unless_held_out():
-    rows = pd.DataFrame({"card": pd.Categorical(["a"] * 3), "amount": np.expm1([1.0, 9.0, 3.0])})
+def test_without_times_all_other_rows_are_history_unless_held_out():
+    rows = pd.DataFrame({"card": pd.Categorical([*"aaaab", None]), "amount": np.expm1([1.0, 9, 3, 5, 7, 2])})
     study = load_study(None, {"amount": "amount", "numeric": "amount", "entities": "card"})
-    found = features(rows, study, past=np.array([True, False, True]))["card: amount against usual"]
-    assert found.tolist() == pytest.approx([np.nan, 8, 2], nan_ok=True)
+    found = features(rows, study, past=np.arange(6) != 1)
+    assert found["card: amount against usual"].tolist() == pytest.approx([-3, 6, 0, 3, np.nan, np.nan], nan_ok=True)
+    assert np.expm1(found["card: other rows"]).tolist() == pytest.approx([2, 3, 2, 2, 0, 0])

@@ -62,3 +62,9 @@ def test_calibration_undoes_a_shifted_and_stretched_risk():
 def test_calibration_keeps_the_ranking_on_awkward_validation_rows(risks, labels):
     calibration = Calibration.fit(RiskHistogram.of(np.array(risks, float), np.array(labels)), Evaluation())
     assert (np.diff(calibration.probabilities(np.linspace(-10, 10, 9))) > 0).all()
+
+
+def test_a_useless_model_alerts_within_the_budget_and_not_on_everything():
+    risks, labels = sample(0, rate=0.05)
+    histogram = RiskHistogram.of(np.random.default_rng(0).permutation(risks), labels)
+    assert histogram.at(Calibration.fit(histogram, Evaluation()).cut)["alerts"] <= 400

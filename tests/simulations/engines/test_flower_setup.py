@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from shared.errors import InputError
-from simulations.consortium import DEFAULT_BANKS
+from shared.study.settings import DEFAULT_BANKS
 from simulations.engines.flower.activation import prepare
 from simulations.engines.flower.launcher import with_federation
 from simulations.engines.flower.ray_node import cores, gpu_share

@@ -1,0 +1,1 @@
+"""The speed race: the same federated training in fedfraud, pfl and a textbook Flower app."""

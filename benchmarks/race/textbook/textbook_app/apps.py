@@ -1,0 +1,35 @@
+"""The race as Flower's tutorials would have it: a DataLoader, torch's AdamW and `strategy.start`."""
+
+import torch
+from flwr.app import ArrayRecord, Context, Message, MetricRecord, RecordDict
+from flwr.clientapp import ClientApp
+from flwr.serverapp import Grid, ServerApp
+from flwr.serverapp.strategy import FedAvg
+from textbook_app.network import BANKS, BATCH, RATE, ROUNDS, Network, load, report
+from torch.utils.data import DataLoader, TensorDataset
+
+client, server = ClientApp(), ServerApp()
+
+
+@client.train()
+def train(message: Message, context: Context) -> Message:
+    rows = TensorDataset(*load(context.run_config["data"], context.node_config["partition-id"]))
+    network = Network()
+    network.load_state_dict(message.content.array_records["arrays"].to_torch_state_dict())
+    optimiser = torch.optim.AdamW(network.parameters(), lr=RATE)
+    for x, y in DataLoader(rows, batch_size=BATCH, shuffle=True):
+        optimiser.zero_grad()
+        network.loss(x, y).backward()
+        optimiser.step()
+    metrics = MetricRecord({"num-examples": len(rows)})
+    return Message(RecordDict({"arrays": ArrayRecord(network.state_dict()), "metrics": metrics}), reply_to=message)
+
+
+@server.main()
+def coordinate(grid: Grid, context: Context) -> None:
+    torch.manual_seed(0)
+    network = Network()
+    strategy = FedAvg(fraction_evaluate=0, min_train_nodes=BANKS, min_available_nodes=BANKS)
+    result = strategy.start(grid, ArrayRecord(network.state_dict()), num_rounds=ROUNDS)
+    network.load_state_dict(result.arrays.to_torch_state_dict())
+    report(network, context.run_config["data"])

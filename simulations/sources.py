@@ -1,0 +1,116 @@
+"""Where a simulation's rows come from: a generator, one file, or a folder with a file for each bank."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from shared.errors import InputError
+from shared.study.contract import Contract
+from shared.study.files import override
+from shared.study.settings import DEFAULT_BANKS, Study
+from shared.tables.columns import categories, conform, resolve_contract
+from shared.tables.reader import read_table
+from simulations.generators.transactions import ROLES, generate_transactions
+
+_ENDINGS = (".csv", ".tsv", ".txt", ".parquet", ".pq", ".csv.gz", ".tsv.gz", ".xlsx", ".xls")
+
+
+@dataclass(frozen=True)
+class Source:
+    table: pd.DataFrame
+    """Conformed to the contract in `settings`."""
+    settings: dict[str, Any]
+    """What reading decided, as overrides of the study."""
+    owners: pd.Categorical | None
+    """Each row's value of the partition column, or its file."""
+
+
+def source_key(study: Study) -> str:
+    """Studies with the same key have the same source."""
+    settings = study.simulation
+    generated = None if settings.data else (settings.rows, settings.banks, study.seed, settings.partition is None)
+    return repr((settings.data, generated, study.data, partition_column(study), settings.partition in (None, "files")))
+
+
+def partition_column(study: Study) -> str | None:
+    kind, _, name = (study.simulation.partition or "").partition(":")
+    return name if kind == "column" else None
+
+
+def data_files(path: Path) -> list[Path]:
+    """The file itself, or a folder's tables, leaving out hidden files and spreadsheets' lock files."""
+    if not path.is_dir():
+        return [path]
+    files = sorted(each for each in path.iterdir() if each.name.lower().endswith(_ENDINGS) and each.name[0] not in ".~")
+    if not files:
+        raise InputError(f"The folder {path} holds no CSV or Parquet file. Put one in it for each bank.")
+    return files
+
+
+def read_source(study: Study) -> Source:
+    settings, partition = study.simulation, study.simulation.partition
+    path = Path(settings.data).expanduser().absolute() if settings.data else None
+    if partition == "files" and not (path and path.is_dir()):
+        raise InputError("The partition `files` needs a folder with a file for each bank. Give it with --data.")
+    if path:
+        files = data_files(path)
+        raws = [read_table(file, study.data) for file in files]
+        decided: dict[str, Any] = {"data": path} | ({"partition": "files"} if path.is_dir() and not partition else {})
+    else:
+        raws = [generate_transactions(rows=settings.rows, banks=settings.banks or DEFAULT_BANKS, seed=study.seed)]
+        raws[0].attrs["source"] = "the generated data (give your own with --data FILE)"
+        ignore = tuple(dict.fromkeys((*ROLES["ignore"], "bank", *study.data.ignore)))
+        decided = {} if partition else {"partition": "column:bank"}
+        study = override(study, ROLES | study.data.model_dump(exclude_unset=True) | {"ignore": ignore})
+    study = override(study, decided)
+    if study.data.label is None:
+        columns = ", ".join(map(str, raws[0].columns[:40]))
+        raise InputError(f"Name the column that marks fraud with --label. The columns are: {columns}.")
+
+    contract, name, owners = study.data, partition_column(study), None
+    if name:
+        owners = pd.api.types.union_categoricals([categories(raw, name) for raw in raws], sort_categories=True)
+        if name.casefold() == study.data.label.casefold():
+            raise InputError("A bank for each label would hold one class only. For uneven rates use --partition label.")
+        roles = (contract.time, contract.amount, *contract.entities, *contract.ignore)
+        if name.casefold() not in {role.casefold() for role in roles if role}:
+            contract = contract.model_copy(update={"ignore": (*contract.ignore, name)})
+    elif study.simulation.partition == "files":
+        owners = pd.Categorical.from_codes(np.repeat(np.arange(len(raws)), [len(raw) for raw in raws]), _names(files))
+    contract = _common_contract(raws, contract)
+    table = _stacked([conform(raw, contract, need_label=True) for raw in raws])
+    return Source(table, decided | {f"data.{key}": value for key, value in contract.model_dump().items()}, owners)
+
+
+def _names(files: list[Path]) -> list[str]:
+    names = [Path(file.name.removesuffix(".gz")).stem for file in files]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"{files[0].parent} holds two files for the bank {twice[0]!r}. Keep one.")
+    return names
+
+
+def _common_contract(raws: list[pd.DataFrame], stated: Contract) -> Contract:
+    """One contract for all files. A column that is empty in some takes its kind from the others."""
+    own = [resolve_contract(raw, stated) for raw in raws]
+    kinds: dict[str, tuple[str, str]] = {}
+    for kind in ("numeric", "dates", "categorical"):  # codes that look like numbers in one file are still codes
+        kinds |= {name.casefold(): (name, kind) for contract in reversed(own) for name in getattr(contract, kind)}
+    lists = {
+        kind: tuple(name for name, its in kinds.values() if its == kind) for kind in ("numeric", "dates", "categorical")
+    }
+    ignore = tuple(name for name in own[0].ignore if name.casefold() not in kinds)
+    return (
+        resolve_contract(raws[0], own[0].model_copy(update=lists | {"ignore": ignore}), raws[1:])
+        if len(raws) > 1
+        else own[0]
+    )
+
+
+def _stacked(tables: list[pd.DataFrame]) -> pd.DataFrame:
+    if len(tables) == 1:
+        return tables[0]
+    # Columns whose categories differ come out of a concatenation as plain text.
+    return pd.concat(tables, ignore_index=True).astype(dict.fromkeys(tables[0].select_dtypes("category"), "category"))

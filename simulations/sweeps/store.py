@@ -1,0 +1,83 @@
+"""A sweep's folder: one file for each finished run, which is what lets a sweep resume, and the table of all."""
+
+import csv
+import hashlib
+import json
+import re
+from collections.abc import Collection, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from shared.errors import InputError
+from shared.protocol import VERSION
+from shared.study.settings import Study
+from simulations.results import check_unused
+from simulations.sources import data_files
+
+Metrics = dict[str, Any]
+
+
+def run_id(study: Study) -> str:
+    """Changes with whatever could change the result: the settings, the data's bytes and our version."""
+    data = study.simulation.data
+    files = (
+        [_digest(file, file.stat().st_mtime_ns, file.stat().st_size) for file in data_files(Path(data))] if data else []
+    )
+    settings = study.model_dump_json(exclude={"sweep": True, "simulation": {"data", "workers"}})
+    return hashlib.sha256(json.dumps([VERSION, settings, files]).encode()).hexdigest()[:16]
+
+
+@cache
+def _digest(file: Path, *unchanged: int) -> str:
+    with file.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+class Store:
+    def __init__(self, out: Path) -> None:
+        self._out, self._runs = out, out / "runs"
+
+    def finished(self, ids: Collection[str]) -> dict[str, Metrics]:
+        """The stored runs. A folder with other results is refused, since the table and report would replace them."""
+        stored = {path.stem: path for path in self._runs.glob("*.json")}
+        if not stored:
+            check_unused(self._out)
+        if stored.keys() - set(ids):
+            raise InputError(
+                f"{self._out} holds a sweep with other settings or data. Choose another --out, or remove it."
+            )
+        try:
+            return {id_: json.loads(path.read_bytes())["metrics"] for id_, path in stored.items()}
+        except (ValueError, KeyError):
+            raise InputError(f"A file in {self._runs} has been altered. Remove it, and its run is repeated.") from None
+
+    def keep(self, id_: str, study: Study, metrics: Metrics) -> None:
+        self._runs.mkdir(exist_ok=True)
+        record = {"study": study.model_dump(exclude={"sweep"}, exclude_none=True), "metrics": metrics}
+        # Renamed into place, so that an interruption cannot leave half a run.
+        partial = self._runs / f"{id_}.partial"
+        partial.write_text(json.dumps(record, indent=1), encoding="utf-8")
+        partial.replace(partial.with_suffix(".json"))
+
+    def write_table(self, rows: Sequence[dict[str, Any]]) -> None:
+        with (self._out / "results.csv").open("w", newline="", encoding="utf-8") as file:
+            writer = csv.DictWriter(file, list(dict.fromkeys(key for row in rows for key in row)))
+            writer.writeheader()
+            writer.writerows({key: _inert(value) for key, value in row.items()} for row in rows)
+
+
+def _inert(value: Any) -> Any:
+    """Keep a spreadsheet from running text as a formula. Negative numbers stay numbers."""
+    risky = (
+        isinstance(value, str) and re.match(r"\s*[=+\-@]", value) and not re.fullmatch(r"[+-][\d.]+(e[+-]?\d+)?", value)
+    )
+    return f"'{value}" if risky else value
+
+
+def table_row(metrics: Metrics) -> dict[str, Any]:
+    run = metrics["run"]
+    row = metrics["federated"] | {key: run[key] for key in ("rounds", "kept_round", "bytes_sent", "seconds")}
+    for model in ("fine_tuned", "alone", "pooled"):
+        row |= {f"{model}_{key}": metrics[model][key] for key in ("average_precision", "roc_auc") if model in metrics}
+    return row
