@@ -7,9 +7,9 @@ from torch import Tensor
 
 
 class AdamW:
-    def __init__(self, parameters: Sequence[Tensor], *, weight_decay: float) -> None:
+    def __init__(self, parameters: Sequence[Tensor], *, weight_decay: float, epsilon: float) -> None:
         self.parameters = list(parameters)
-        self._weight_decay = weight_decay
+        self._weight_decay, self._epsilon = weight_decay, epsilon
         self._means = [torch.zeros_like(parameter) for parameter in parameters]
         self._squares = [torch.zeros_like(parameter) for parameter in parameters]
         self._steps = torch.zeros((), device=parameters[0].device)
@@ -29,7 +29,7 @@ class AdamW:
             beta1=0.9,
             beta2=0.999,
             weight_decay=self._weight_decay,
-            eps=1e-8,
+            eps=self._epsilon,
             amsgrad=False,
             maximize=False,
         )

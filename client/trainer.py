@@ -27,7 +27,7 @@ def train(
 
     An epoch has `steps` steps, or with none given is one pass over the samples.
     """
-    labels = samples["label"].cpu().numpy()
+    labels = samples["label"]
     if not len(labels):
         return 0.0
     device, steps = samples["label"].device, steps or math.ceil(len(labels) / settings.batch_size)
@@ -35,6 +35,7 @@ def train(
         AdamW(
             [parameter for name in objective.modules for parameter in network.get_submodule(name).parameters()],
             weight_decay=settings.weight_decay,
+            epsilon=settings.adam_epsilon,
         )
         for objective in stage.objectives
     ]
@@ -47,7 +48,7 @@ def train(
     network.train()
     with seeded(int(rng.integers(2**63)), device):
         for epoch in epochs:
-            drawn = torch.from_numpy(stage.draw(labels, steps, rng)).to(device)
+            drawn = torch.from_numpy(stage.draw(network, samples, steps, rng)).to(device)
             for step, rows in enumerate(drawn, start=epoch * steps):
                 batch = {name: tensor.index_select(0, rows) for name, tensor in samples.items()}
                 for objective, optimiser, anchor in zip(stage.objectives, optimisers, anchors, strict=True):

@@ -150,11 +150,12 @@ def _fine_tuning(metrics: Metrics) -> Section:
         table.append([name, *figures, *_gain_cells(own), own["model"]])
     return Section(
         "Does fine-tuning help?",
-        f"{len(tuned)} of {len(metrics['banks'])} banks kept a fine-tuned model. With those, average precision over all "
+        f"{len(tuned)} of {len(metrics['banks'])} banks kept a fine-tuned model. "
+        "With those, average precision over all "
         f"test rows is {shown(metrics['fine_tuned']['average_precision'])}, against "
         f"{shown(metrics['federated']['average_precision'])} with the shared model alone.",
         table=table if tuned else [],
-        footnote=f"A bank keeps its own model only if it beats the shared one on at least {MIN_FRAUDS} validation frauds.",
+        footnote=f"A bank keeps its model only if it beats the shared one on {MIN_FRAUDS} or more validation frauds.",
     )
 
 

@@ -34,6 +34,9 @@ SAME_WORK = {
     "entropy-weight": 0,
     "sparsity-weight": 0,
     "frauds-per-batch": 0,
+    "hard-rows-per-batch": 0,
+    "activation": "relu",
+    "adam-epsilon": 1e-8,
     "strategy": "fedavg",
     "rounds": 20,
     "epoch": "own",
@@ -60,9 +63,7 @@ def stage(folder: Path, scratch: Path, *, even: bool) -> None:
     values = (values - values[training].mean(axis=0)) / values[training].std(axis=0)
     for name, rows in {"test": ~training, **{str(index): training & (bank == index) for index in range(BANKS)}}.items():
         np.savez(scratch / f"{name}.npz", x=values[rows], y=labels[rows].astype(np.float32))
-    print(
-        f"\n{'Even' if even else 'Uneven'} banks: the largest holds {np.bincount(bank).max() / len(bank):.0%} of the rows"
-    )
+    print(f"\nThe largest bank holds {np.bincount(bank).max() / len(bank):.0%} of the rows")
 
 
 def fedfraud(engine: str, scratch: Path) -> Result:

@@ -41,8 +41,8 @@ class Stage:
 
     name: str
     objectives: Sequence[Objective]
-    draw: Callable[[np.ndarray, int, np.random.Generator], np.ndarray]
-    """From the labels and a number of steps, one epoch's sample numbers: shape (steps, batch)."""
+    draw: Callable[[Any, Batch, int, np.random.Generator], np.ndarray]
+    """From the network, the samples and a number of steps, one epoch's sample numbers: shape (steps, batch)."""
     local: Callable[[Any, Batch], Batch] | None = None
     """Makes the stage local: it runs once, and none of its weights leave the institution.
 

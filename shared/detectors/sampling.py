@@ -1,6 +1,11 @@
 """Drawing batches when fraud is rare."""
 
+from collections.abc import Callable
+
 import numpy as np
+
+_HARD_SHARE, _FEWEST_HARD = 0.005, 8
+_SCREENED_EPOCHS = 3  # screening this many epochs' rows costs about as much as training on one's
 
 
 def draw_batches(labels: np.ndarray, steps: int, rng: np.random.Generator, *, size: int, frauds: int) -> np.ndarray:
@@ -13,6 +18,27 @@ def draw_batches(labels: np.ndarray, steps: int, rng: np.random.Generator, *, si
         return _cycle(np.arange(len(labels)), steps, size, rng)
     fraud_rows, normal_rows = np.flatnonzero(labels == 1), np.flatnonzero(labels != 1)
     return np.hstack([_cycle(fraud_rows, steps, count, rng), _cycle(normal_rows, steps, size - count, rng)])
+
+
+def add_hard_rows(
+    batches: np.ndarray,
+    labels: np.ndarray,
+    risks: Callable[[np.ndarray], np.ndarray],
+    rng: np.random.Generator,
+    *,
+    count: int,
+) -> None:
+    """End each batch with `count` of the normal rows that look most like fraud.
+
+    They make the false alerts, yet are too rare to be met by chance, and are often all at one bank.
+    """
+    normal = np.flatnonzero(labels != 1)
+    if not count or 8 * count > batches.shape[1] or len(normal) < batches.shape[1]:
+        return
+    if len(normal) > _SCREENED_EPOCHS * batches.size:
+        normal = np.sort(rng.choice(normal, _SCREENED_EPOCHS * batches.size, replace=False))
+    hardest = normal[np.argsort(-risks(normal), kind="stable")[: max(_FEWEST_HARD, int(_HARD_SHARE * len(normal)))]]
+    batches[:, -count:] = rng.choice(hardest, (len(batches), count))
 
 
 def class_weights(labels: np.ndarray, consortium_odds: float, *, size: int, frauds: int) -> np.ndarray:

@@ -65,12 +65,14 @@ class Training(Section):
     """The most steps in an `even` epoch."""
     batch_size: int = Field(256, ge=4, le=1_000_000)
     """Rows in one optimiser step."""
-    learning_rate: float = Field(0.002, gt=0)
+    learning_rate: float = Field(0.004, gt=0)
     """AdamW's step size at the start."""
     schedule: Literal["linear", "constant"] = "linear"
     """Whether the step size falls to zero over the run."""
     weight_decay: float = Field(0.01, ge=0)
     """AdamW's weight decay."""
+    adam_epsilon: float = Field(0.003, gt=0)
+    """Gradients below this take smaller steps, so a bank with little to learn does not drown one with much."""
     keep: Literal["best", "last"] = "best"
     """Keep the round that does best on validation rows, or the last one."""
     fine_tune_epochs: int = Field(0, ge=0, le=10_000)

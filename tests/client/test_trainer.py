@@ -30,12 +30,14 @@ def test_one_bank_federated_equals_plain_training(consortium_of, strategy, mu):
     steps, done = epoch_steps(study.training, rows=len(samples["label"]), frauds=samples["label"].sum(), members=1), 0
     for round_ in (1, 2, 3):
         optimiser, start = (
-            torch.optim.AdamW(network.parameters(), weight_decay=study.training.weight_decay),
+            torch.optim.AdamW(
+                network.parameters(), weight_decay=study.training.weight_decay, eps=study.training.adam_epsilon
+            ),
             copy.deepcopy(network),
         )
         rng = stream(study.seed, "train", bank.name, 0, round_)
         rng.integers(2**63)
-        for rows in np.vstack([stage.draw(samples["label"], steps, rng) for _ in range(2)]):
+        for rows in (rows for _ in range(2) for rows in stage.draw(network, inputs, steps, rng)):
             optimiser.param_groups[0]["lr"] = study.training.learning_rate * (1 - done / (6 * steps))
             loss = detector.loss(network, {name: tensor[rows] for name, tensor in inputs.items()})
             for now, then in zip(network.parameters(), start.parameters(), strict=True):
@@ -56,7 +58,7 @@ def test_each_objective_moves_only_its_own_modules():
         return sum(layer(batch["x"]).mean() for layer in network.values())
 
     objectives = [Objective(lambda *both: -total(*both), ("up",)), Objective(total, ("down",))]
-    stage = Stage("players", objectives, lambda labels, steps, rng: np.zeros((steps, 2), int))
+    stage = Stage("players", objectives, lambda network, samples, steps, rng: np.zeros((steps, 2), int))
     samples = {"x": torch.ones(4, 1), "label": torch.zeros(4)}
     train(network, stage, samples, Training(weight_decay=0), np.random.default_rng(0), rounds=range(1), steps=3)
     assert np.sign(get_weights(network) - before).tolist() == [1, -1, 0]

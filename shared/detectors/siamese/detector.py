@@ -1,14 +1,15 @@
 """The Siamese detector, as the one training loop sees it."""
 
 from collections.abc import Sequence
-from functools import partial
 
+import numpy as np
+import torch
 from torch import Tensor
 from torch.nn import functional
 
-from shared.detectors.interface import FRAUD_ODDS, Batch, Objective, Stage
+from shared.detectors.interface import FRAUD_ODDS, Batch, Objective, Stage, chunks
 from shared.detectors.rows import RowDetector
-from shared.detectors.sampling import class_weights, draw_batches
+from shared.detectors.sampling import add_hard_rows, class_weights, draw_batches
 from shared.detectors.siamese.centroids import Alignment, Prototypes, prototype_risk
 from shared.detectors.siamese.losses import (
     contrastive_loss,
@@ -43,7 +44,20 @@ class Detector(RowDetector):
         return inputs
 
     def stages(self) -> Sequence[Stage]:
-        return [Stage("siamese", [Objective(self.loss)], partial(draw_batches, **self._batches))]
+        return [Stage("siamese", [Objective(self.loss)], self.draw)]
+
+    def draw(self, network: SiameseNetwork, samples: Batch, steps: int, rng: np.random.Generator) -> np.ndarray:
+        labels = samples["label"].cpu().numpy()
+        batches = draw_batches(labels, steps, rng, **self._batches)
+        if self.settings.scoring == "head":
+
+            def risks(rows: np.ndarray) -> np.ndarray:
+                chosen = samples["numbers"][torch.from_numpy(rows).to(samples["label"].device)]
+                return torch.cat([self.risk(network, batch, {}) for batch in chunks({"numbers": chosen})]).cpu().numpy()
+
+            with torch.no_grad():
+                add_hard_rows(batches, labels, risks, rng, count=self.settings.hard_rows_per_batch)
+        return batches
 
     def loss(self, network: SiameseNetwork, batch: Batch) -> Tensor:
         settings, labels, embeddings = self.settings, batch["label"], network(batch)

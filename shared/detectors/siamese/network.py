@@ -11,12 +11,13 @@ class SiameseNetwork(nn.Module):
         super().__init__()
         self.cosine = settings.distance == "cosine"
         self.hidden = nn.Linear(inputs, settings.hidden_size)
+        self.activation = nn.SiLU() if settings.activation == "silu" else nn.ReLU(inplace=True)
         self.embedding = nn.Linear(settings.hidden_size, settings.embedding_size)
         self.head = nn.Linear(settings.embedding_size, 1) if settings.scoring == "head" else None
 
     def forward(self, batch: Batch) -> Tensor:
         """Embeddings of shape (rows, embedding size)."""
-        return self.embedding(self.hidden(batch["numbers"]).relu_())
+        return self.embedding(self.activation(self.hidden(batch["numbers"])))
 
     def logits(self, embeddings: Tensor) -> Tensor:
         assert self.head is not None

@@ -12,12 +12,16 @@ class Settings(DetectorSettings):
     """The width of the encoder's hidden layer."""
     embedding_size: int = Field(128, ge=2, le=8_192)
     """The length of a row's embedding."""
+    activation: Literal["silu", "relu"] = "silu"
+    """The hidden layer's non-linearity."""
     distance: Literal["cosine", "euclidean"] = "cosine"
     """How embeddings are compared. `cosine` is the straight distance between their unit vectors."""
     scoring: Literal["head", "prototypes"] = "head"
     """Score with a jointly trained classifier, or by distance to the two classes' mean embeddings."""
-    frauds_per_batch: int = Field(8, ge=0)
+    frauds_per_batch: int = Field(16, ge=0)
     """The fewest frauds in a batch. At 0, batches are plain shuffled rows."""
+    hard_rows_per_batch: int = Field(4, ge=0)
+    """With a head, how many of a batch's normal rows come from those that it now takes most for fraud."""
     margin: float = Field(1.0, gt=0)
     """How far apart a fraud and a normal row should be."""
     contrastive_weight: float = Field(0.1, ge=0)
@@ -42,6 +46,8 @@ class Settings(DetectorSettings):
             "detector.scoring": "prototypes",
             "detector.contrastive-weight": 1.0,
             "detector.sparsity-weight": 0.0,
+            "training.adam-epsilon": 1e-8,
+            "training.learning-rate": 0.001,
             "features.evidence": False,
             "strategy.name": "fedprox",
             "training.rounds": 4,

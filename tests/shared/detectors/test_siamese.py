@@ -6,7 +6,7 @@ import torch
 from scipy.stats import multivariate_normal
 
 from shared.detectors import build_detector
-from shared.detectors.sampling import class_weights, draw_batches
+from shared.detectors.sampling import add_hard_rows, class_weights, draw_batches
 from shared.detectors.siamese.losses import contrastive_loss, entropy_loss, paired_rows, squared_distances
 from shared.detectors.weights import get_weights, initial_network, set_weights
 from shared.study.files import load_study
@@ -58,6 +58,15 @@ def test_every_bank_raises_its_odds_of_fraud_by_the_same_factor(frauds):
     rows = draw_batches(labels, 1, np.random.default_rng(0), **batches)[0]
     weights = class_weights(labels, 1 / 80, **batches)[rows]
     assert weights @ labels[rows] / (weights @ (1 - labels[rows])) == pytest.approx(10 * frauds / (1_000 - frauds))
+
+
+def test_batches_end_with_the_normal_rows_that_look_most_like_fraud():
+    labels, rng = (np.arange(2_000) >= 1_990).astype(np.float32), np.random.default_rng(0)
+    batches = draw_batches(labels, 30, rng, size=64, frauds=8)
+    before = batches.copy()
+    add_hard_rows(batches, labels, lambda rows: rows.astype(float), rng, count=4)
+    assert set(batches[:, -4:].ravel()) == set(range(1_981, 1_990))
+    assert np.array_equal(batches[:, :-4], before[:, :-4])
 
 
 def test_identical_rows_give_finite_gradients():
