@@ -34,13 +34,11 @@ def simulate(
     ] = None,
 ) -> None:
     """Deal a table to simulated banks and train them together. With no arguments, on generated data."""
-    from fedfraud.terminal import terminal_progress
+    from fedfraud.terminal import starting, terminal_progress
 
     with terminal_progress() as progress:
-        progress.step("Starting", 0, 1)
-        from simulations import simulate, summary
-
-        progress.step("Starting", 1, 1)
+        with starting(progress):
+            from simulations import simulate, summary
         simulation = simulate.simulate(study, out, progress=progress)
     summary.print_summary(simulation)
 
@@ -59,16 +57,14 @@ def sweep(
     ] = None,
 ) -> None:
     """Compare settings over several seeds. The same command resumes a sweep that was interrupted."""
-    from fedfraud.terminal import terminal_progress
+    from fedfraud.terminal import starting, terminal_progress
     from simulations.sweeps.grid import with_options
 
     study = with_options(study, vary or [], seeds)
     with terminal_progress() as progress:
-        progress.step("Starting", 0, 1)
-        from simulations import summary
-        from simulations.sweeps import sweep
-
-        progress.step("Starting", 1, 1)
+        with starting(progress):
+            from simulations import summary
+            from simulations.sweeps import sweep
         result = sweep.sweep(study, out, progress=progress)
     summary.print_sweep(result)
     if result.failures:

@@ -1,5 +1,6 @@
 """Progress bars on a terminal, and plain lines anywhere else."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -21,6 +22,22 @@ class _Bars(Progress):
 
     def note(self, text: str) -> None:
         self._display.console.print(text, style="yellow", markup=False, highlight=False)
+
+
+@contextmanager
+def starting(progress: Progress) -> Iterator[None]:
+    """For the heavy imports. Their objects live for ever, so the garbage collector is kept off them.
+
+    That saves most of a second between start and exit, and lets forked workers share their memory.
+    """
+    progress.step("Starting", 0, 1)
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+    progress.step("Starting", 1, 1)
 
 
 @contextmanager

@@ -48,15 +48,23 @@ SAME_WORK = {
 Result = tuple[Measured, float]
 
 
+def _deal(labels: np.ndarray, *, even: bool) -> np.ndarray:
+    """Uneven is a Dirichlet(0.5) for each class: the first draw where one bank has over half of the rows."""
+    rng, bank = np.random.default_rng(0), np.empty(len(labels), int)
+    while True:
+        for label in (0, 1):
+            shares = None if even else rng.dirichlet([0.5] * BANKS)
+            bank[labels == label] = rng.choice(BANKS, (labels == label).sum(), p=shares)
+        sizes = np.bincount(bank, minlength=BANKS)
+        if even or (sizes.max() > len(bank) / 2 and sizes.min() > 10):
+            return bank
+
+
 def stage(folder: Path, scratch: Path, *, even: bool) -> None:
     """The peers get ready arrays. fedfraud gets the raw table, which it must read, split and scale itself."""
     table, _ = ulb(folder)
-    labels, rng = table["Class"].to_numpy(), np.random.default_rng(0)
-    bank = np.empty(len(table), int)
-    for label in (0, 1):
-        bank[labels == label] = rng.choice(
-            BANKS, (labels == label).sum(), p=None if even else rng.dirichlet([0.5] * BANKS)
-        )
+    bank = _deal(table["Class"].to_numpy(), even=even)
+    labels = table["Class"].to_numpy()
     table.assign(bank=bank).to_parquet(scratch / "table.parquet")
     training = (table["Time"] < np.sort(table["Time"])[int(0.8 * len(table))]).to_numpy()
     values = table.drop(columns=["Time", "Class"]).to_numpy(np.float32)
@@ -66,18 +74,18 @@ def stage(folder: Path, scratch: Path, *, even: bool) -> None:
     print(f"\nThe largest bank holds {np.bincount(bank).max() / len(bank):.0%} of the rows")
 
 
-def fedfraud(engine: str, scratch: Path) -> Result:
+def fedfraud(engine: str, scratch: Path, seed: int) -> Result:
     out = Path(tempfile.mkdtemp(dir=scratch))
-    settings = SAME_WORK | {"data": scratch / "table.parquet", "engine": engine}
+    settings = SAME_WORK | {"data": scratch / "table.parquet", "engine": engine, "seed": seed}
     measured = measure([sys.executable, "-m", "fedfraud", "simulate", "--out", out, *flags(settings)])
     return measured, json.loads((out / "metrics.json").read_text())["federated"]["average_precision"]
 
 
-def pfl(python: str, scratch: Path) -> Result:
-    return _reported(measure([python, "-m", "benchmarks.race.with_pfl", scratch], cwd=HERE.parents[1]))
+def pfl(python: str, scratch: Path, seed: int) -> Result:
+    return _reported(measure([python, "-m", "benchmarks.race.with_pfl", scratch, seed], cwd=HERE.parents[1]))
 
 
-def textbook(scratch: Path) -> Result:
+def textbook(scratch: Path, seed: int) -> Result:
     """`flwr run` from a cold start. It gets one core for each client, which is faster than Flower's default of two."""
     home = Path(tempfile.mkdtemp(dir=scratch))
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")  # stops Ray's probe of cloud metadata addresses
@@ -92,8 +100,9 @@ def textbook(scratch: Path) -> Result:
         "FLWR_LOCAL_SUPERLINK_HTTP_API_PORT": _free_port(),
         "FLWR_LOCAL_CONTROL_API_PORT": _free_port(),
     }
+    config = f"data='{scratch}' seed={seed}"
     federation = f"num-supernodes={BANKS} client-resources-num-cpus=1"
-    command = [tools / "flwr", "run", ".", "--stream", "-c", f"data='{scratch}'", "--federation-config", federation]
+    command = [tools / "flwr", "run", ".", "--stream", "-c", config, "--federation-config", federation]
     try:
         return _reported(measure(command, cwd=home / "app", env=environment))
     finally:  # the SuperLink that this run started outlives it, and is known by its private home
@@ -121,7 +130,7 @@ def main() -> None:
     )
     parser.add_argument("--repeats", type=int, default=1)
     arguments = parser.parse_args()
-    entrants: dict[str, Callable[[Path], Result]] = {
+    entrants: dict[str, Callable[[Path, int], Result]] = {
         "fedfraud": partial(fedfraud, "embedded"),
         "fedfraud --engine flower": partial(fedfraud, "flower"),
         "pfl": partial(pfl, arguments.pfl),
@@ -130,9 +139,9 @@ def main() -> None:
     for even in (False, True):
         with tempfile.TemporaryDirectory() as scratch:
             stage(arguments.folder, Path(scratch), even=even)
-            for _ in range(arguments.repeats):
+            for seed in range(arguments.repeats):
                 for name, entrant in entrants.items():
-                    measured, precision = entrant(Path(scratch))
+                    measured, precision = entrant(Path(scratch), seed)
                     print(f"  {name:<26}{measured.seconds:6.1f} s   average precision {precision:.3f}", flush=True)
 
 

@@ -16,8 +16,8 @@ from pfl.model.pytorch import PyTorchModel
 from benchmarks.race.network import BANKS, BATCH, RATE, ROUNDS, Network, load, report
 
 
-def main(folder: str) -> None:
-    torch.manual_seed(0)
+def main(folder: str, seed: int) -> None:
+    torch.manual_seed(seed)
     banks, network = [load(folder, index) for index in range(BANKS)], Network()
 
     def shuffled(index: int) -> Dataset:
@@ -41,4 +41,4 @@ def main(folder: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(sys.argv[1], int(sys.argv[2]))

@@ -23,7 +23,7 @@ Examined = tuple[nn.Module, Batch]
 FRAUD_ODDS = "fraud_odds"
 """A fact that every run has: frauds for each normal row, in the consortium's training rows."""
 
-_CHUNK = 4_096  # samples at a time outside training, so that activations stay in cache
+_CHUNK = 1_024  # samples at a time outside training, so that activations stay in cache
 
 
 @dataclass(frozen=True)

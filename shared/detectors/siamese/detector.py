@@ -52,7 +52,7 @@ class Detector(RowDetector):
         if self.settings.scoring == "head":
 
             def risks(rows: np.ndarray) -> np.ndarray:
-                chosen = samples["numbers"][torch.from_numpy(rows).to(samples["label"].device)]
+                chosen = samples["numbers"].index_select(0, torch.from_numpy(rows).to(samples["label"].device))
                 return torch.cat([self.risk(network, batch, {}) for batch in chunks({"numbers": chosen})]).cpu().numpy()
 
             with torch.no_grad():

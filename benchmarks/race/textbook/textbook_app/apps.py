@@ -8,7 +8,8 @@ from flwr.serverapp.strategy import FedAvg
 from textbook_app.network import BANKS, BATCH, RATE, ROUNDS, Network, load, report
 from torch.utils.data import DataLoader, TensorDataset
 
-client, server = ClientApp(), ServerApp()
+client = ClientApp()
+server = ServerApp()
 
 
 @client.train()
@@ -27,7 +28,7 @@ def train(message: Message, context: Context) -> Message:
 
 @server.main()
 def coordinate(grid: Grid, context: Context) -> None:
-    torch.manual_seed(0)
+    torch.manual_seed(context.run_config["seed"])
     network = Network()
     strategy = FedAvg(fraction_evaluate=0, min_train_nodes=BANKS, min_available_nodes=BANKS)
     result = strategy.start(grid, ArrayRecord(network.state_dict()), num_rounds=ROUNDS)
