@@ -29,7 +29,7 @@ from shared.tables.reader import read_table
 
 BUNDLE_FORMAT = 1
 _SPELLING = ("encoding", "decimal", "day_first", "fraud_labels", "normal_labels", "unlabelled")
-_BLOCK = 65_536  # rows encoded at a time, which bounds memory
+_BLOCK = 16_384  # rows encoded at a time, which bounds memory
 
 
 @dataclass(frozen=True)

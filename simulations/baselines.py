@@ -51,43 +51,54 @@ class _Candidate:
     risks: Callable[[Arrays], np.ndarray]
 
 
-class _Pool(Institution):
-    """Every bank's samples together. History is still each bank's own, so the features are the same."""
+class Pool(Institution):
+    """Some banks' samples together. History is still each bank's own, so the features are the same."""
 
-    def __init__(self, banks: Sequence[Institution]) -> None:
+    def __init__(self, banks: Sequence[Institution], plan: Plan) -> None:
         super().__init__(banks[0].name if len(banks) == 1 else "pooled", banks[0].table[:0])
         self._banks = banks
+        self._pooled = {part: _shared([bank.samples(plan)[part] for bank in banks]) for part in PARTS}
 
-    def _make_samples(self, plan: Plan) -> Samples:
-        return {part: joined([bank.samples(plan)[part] for bank in self._banks]) for part in PARTS}
+    def samples(self, plan: Plan) -> Samples:
+        return self._pooled
 
     def amounts(self, plan: Plan) -> np.ndarray:
         return np.concatenate([bank.amounts(plan) for bank in self._banks])
+
+
+def _shared(samples: Sequence[Arrays]) -> Arrays:
+    """The samples joined. Each bank's own become views of the result, so that no row is held twice."""
+    if len(samples) == 1:
+        return samples[0]
+    whole, start = joined(samples), 0
+    for own in samples:
+        end = start + len(own["label"])
+        own |= {name: array[start:end] for name, array in whole.items()}
+        start = end
+    return whole
 
 
 def joined(samples: Sequence[Arrays]) -> Arrays:
     return {name: np.concatenate([each[name] for each in samples]) for name in samples[0]}
 
 
-def train_baselines(
-    study: Study, banks: Sequence[Institution], progress: Progress, *, processes: int | None = None
-) -> tuple[list[Baseline], Baseline]:
+def train_baselines(study: Study, banks: Sequence[Institution], progress: Progress) -> tuple[list[Baseline], Baseline]:
     """Each bank's model when it trains alone, and the pooled model."""
     import xgboost  # noqa: F401  Once, before the workers fork.
 
-    jobs = [None, *range(len(banks))]
+    pool, jobs = Pool(banks, plan_for(study.for_members())), [None, *range(len(banks))]
     done: dict[int | None, Baseline] = {}
     progress.step("Baselines", 0, len(jobs))
-    with Workers(partial(_baseline, study, banks), processes or worker_count(study, len(jobs))) as workers:
+    with Workers(partial(_baseline, study, banks, pool), worker_count(study, len(jobs))) as workers:
         for baseline in workers.each(jobs):
             done[baseline.bank] = baseline
             progress.step("Baselines", len(done), len(jobs))
     return [done[index] for index in range(len(banks))], done[None]
 
 
-def _baseline(study: Study, banks: Sequence[Institution], index: int | None) -> Baseline:
+def _baseline(study: Study, banks: Sequence[Institution], pool: Pool, index: int | None) -> Baseline:
     plan = plan_for(study.for_members())
-    holder = _Pool(banks) if index is None else banks[index]
+    holder = pool if index is None else Pool([banks[index]], plan)
     validation = holder.samples(plan)[Part.VALIDATION]
     candidates = _candidates(study, holder)
     histograms = [RiskHistogram.of(candidate.risks(validation), validation["label"]) for candidate in candidates]
@@ -96,22 +107,20 @@ def _baseline(study: Study, banks: Sequence[Institution], index: int | None) -> 
     }
     chosen = int(np.argmax([precision or 0 for precision in precisions.values()]))
 
-    tests = [bank.samples(plan)[Part.TEST] for bank in banks]
-    risks = candidates[chosen].risks(joined(tests))
-    labels = np.concatenate([test["label"] for test in tests])
+    test = pool.samples(plan)[Part.TEST]
+    risks, labels = candidates[chosen].risks(test), test["label"]
     histogram = RiskHistogram.of(risks, labels)
     figures = figures_of(
         histogram,
         Calibration.fit(histograms[chosen], study.evaluation),
         study,
-        lambda cuts: fraud_money(risks, labels, _Pool(banks).amounts(plan), cuts),
+        lambda cuts: fraud_money(risks, labels, pool.amounts(plan), cuts),
     )
     figures |= {"model": candidates[chosen].name, "validation_by_model": precisions}
     if index is None:
         return Baseline(None, figures, histogram, risks)
-    return Baseline(
-        index, figures, None, np.split(risks, np.cumsum([len(test["label"]) for test in tests]))[index].copy()
-    )
+    ends = np.cumsum([len(bank.samples(plan)[Part.TEST]["label"]) for bank in banks])
+    return Baseline(index, figures, None, np.split(risks, ends)[index].copy())
 
 
 def _candidates(study: Study, holder: Institution) -> list[_Candidate]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from client.institution import Institution
 from shared.errors import InputError
@@ -81,6 +82,7 @@ def build_consortium(study: Study, progress: Progress) -> Consortium:
     progress.step("Reading", 0, 1)
     deal = Dealer(progress).deal(study)
     consortium = Consortium(deal.resolved(study), deal.banks())
+    pa.default_memory_pool().release_unused()  # the raw file, which Arrow would otherwise keep
     progress.step("Reading", 1, 1)
     return consortium
 

@@ -52,8 +52,9 @@ class Detector(RowDetector):
         if self.settings.scoring == "head":
 
             def risks(rows: np.ndarray) -> np.ndarray:
-                chosen = samples["numbers"].index_select(0, torch.from_numpy(rows).to(samples["label"].device))
-                return torch.cat([self.risk(network, batch, {}) for batch in chunks({"numbers": chosen})]).cpu().numpy()
+                parts = chunks({"rows": torch.from_numpy(rows).to(samples["label"].device)})
+                inputs = ({"numbers": samples["numbers"].index_select(0, part["rows"])} for part in parts)
+                return torch.cat([self.risk(network, batch, {}) for batch in inputs]).cpu().numpy()
 
             with torch.no_grad():
                 add_hard_rows(batches, labels, risks, rng, count=self.settings.hard_rows_per_batch)
