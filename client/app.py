@@ -5,14 +5,15 @@ from collections.abc import Callable
 from flwr.app import ConfigRecord, Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 
-from client.gate import gate
+from client.gate import Gate
 from client.institution import Institution
-from shared.protocol import AGREE, Request, to_record
+from shared.plan import AGREE
+from shared.protocol import Request, to_record
 
 
 def client_app(institution_of: Callable[[Context], Institution]) -> ClientApp:
     """`institution_of` finds a node's own data. No message can name any."""
-    app = ClientApp(mods=[gate])
+    app = ClientApp(mods=[Gate(lambda context: institution_of(context).site)])
 
     def reply(message: Message, context: Context) -> Message:
         request, institution = Request.read(message.content), institution_of(context)

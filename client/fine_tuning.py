@@ -3,8 +3,7 @@
 import copy
 from dataclasses import replace
 
-from client.institution import Samples
-from client.split import Part
+from client.split import Part, Samples
 from client.trainer import train
 from shared.detectors.interface import as_batch
 from shared.detectors.weights import one_thread, pick_device

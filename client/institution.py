@@ -6,9 +6,11 @@ import numpy as np
 import pandas as pd
 from torch import nn
 
-from client.split import Part, split_rows
+from client.privacy.answers import PrivateAnswers
+from client.privacy.units import row_draws, unit_numbers
+from client.site import Site
+from client.split import PARTS, Part, Samples, split_rows
 from client.trainer import train
-from shared import protocol
 from shared.detectors.interface import Batch, as_batch
 from shared.detectors.weights import (
     get_weights,
@@ -18,17 +20,13 @@ from shared.detectors.weights import (
     seeded,
     set_weights,
 )
-from shared.protocol import Plan, Request, unpack_facts
+from shared.plan import CENSUS, MAX_LOSS, TEST, TRAIN, VALIDATE, Plan
+from shared.protocol import Refusal, RefusedError, Request, unpack_facts
 from shared.seeds import stream
-from shared.sums.money import MONEY, fraud_money, in_halves
+from shared.sums.money import MONEY, fraud_money, in_halves, rounded
 from shared.sums.release import Arrays
 from shared.sums.scores import COARSE_BINS, FINE_BINS, RiskHistogram
 from shared.sums.survey import labelled
-
-PARTS = (Part.TRAIN, Part.VALIDATION, Part.TEST)
-
-Samples = dict[Part, Arrays]
-"""For each part, the detector's samples, with each one's `label` and `row` in the table."""
 
 
 @dataclass
@@ -40,18 +38,19 @@ class _Session:
     network: nn.Module
     inputs: dict[Part, Batch] = field(default_factory=dict)
     local_stages_done: int = 0
+    private: PrivateAnswers | None = None
 
 
 class Institution:
-    def __init__(self, name: str, table: pd.DataFrame) -> None:
+    def __init__(self, name: str, table: pd.DataFrame, site: Site | None = None) -> None:
         """`table` conforms to the data contract. `name` seeds this institution's random choices."""
-        self.name, self.table = name, table
+        self.name, self.table, self.site = name, table, site
         self._samples: tuple[object, Samples] | None = None
         self._session: _Session | None = None
 
     def samples(self, plan: Plan) -> Samples:
         study = plan.study
-        key = (study.data, study.split, study.features, study.detector.name, study.seed)
+        key = (study.data, study.split, study.features, study.detector.name, study.seed, study.privacy.epsilon is None)
         if self._samples is None or self._samples[0] != key:
             self._samples = key, self._make_samples(plan)
         return self._samples[1]
@@ -60,17 +59,35 @@ class Institution:
         contract = plan.study.data
         parts = split_rows(self.table, plan.study, self.name)
         # With no time column test rows lie among the others, and must not be history for them.
-        past = np.ones(len(parts), bool) if contract.time else parts != Part.TEST
+        # A private run holds out whole entities instead.
+        private = plan.study.privacy.epsilon is not None
+        past = np.ones(len(parts), bool) if contract.time or private else parts != Part.TEST
         rows = [np.flatnonzero(parts == part) for part in PARTS]
         if contract.time:  # in time order, whatever the file's
             rows = [part[np.argsort(self.table[contract.time].to_numpy()[part], kind="stable")] for part in rows]
         wanted = np.concatenate(rows)
         arrays = plan.detector.samples(self.table, past=past, wanted=wanted)
         arrays |= {"label": self.table[contract.label].to_numpy()[wanted], "row": wanted}
+        if private and contract.entities:
+            arrays["draw"] = row_draws(self.table, plan.study)[wanted]
+        if private:
+            arrays["unit"] = unit_numbers(self.table, plan.study)[wanted]
         ends = np.cumsum([0, *map(len, rows)])
         return {
             part: {name: array[start:end] for name, array in arrays.items()}
             for part, start, end in zip(PARTS, ends, ends[1:], strict=False)
+        }
+
+    def withheld(self, plan: Plan) -> list[Part]:
+        """The parts with too few rows to speak of. A private run has none: the silence itself would tell."""
+        fewest = self.site.policy.min_rows if self.site and plan.study.privacy.epsilon is None else 0
+        return [part for part, own in self.samples(plan).items() if 0 < np.isfinite(own["label"]).sum() < fewest]
+
+    def _shareable(self, plan: Plan) -> Samples:
+        withheld = self.withheld(plan)
+        return {
+            part: {name: array[:0] for name, array in own.items()} if part in withheld else own
+            for part, own in self.samples(plan).items()
         }
 
     def amounts(self, plan: Plan) -> np.ndarray:
@@ -83,8 +100,12 @@ class Institution:
     @one_thread()
     def answer(self, request: Request) -> Arrays:
         plan, question = request.plan, request.question
-        detector, samples, facts = plan.detector, self.samples(plan), unpack_facts(request.facts)
-        if question == protocol.CENSUS:
+        if plan.study.privacy.epsilon is not None:
+            session = self._open(request)
+            session.private = session.private or PrivateAnswers(request, self.samples(plan))
+            return session.private.answer(request)
+        detector, samples, facts = plan.detector, self._shareable(plan), unpack_facts(request.facts)
+        if question == CENSUS:
             return {"rows": np.array([[(samples[part]["label"] == label).sum() for label in (0, 1)] for part in PARTS])}
         for survey in detector.surveys:
             if question == survey.release.name:
@@ -92,15 +113,17 @@ class Institution:
 
         assert request.weights is not None
         network = set_weights(self._open(request).network, request.weights)
-        if question == protocol.TRAIN:
+        if question == TRAIN:
             return self._update(request, network)
         for examination, part in ((detector.fitting, Part.TRAIN), (detector.closing, Part.TEST)):
             if examination and question == examination.release.name:
                 return examination.answer((network, self._inputs(request, part)), facts)
         if question == MONEY.name:
             risks, labels = self._risks(request, Part.TEST), samples[Part.TEST]["label"]
-            return in_halves(fraud_money(risks, labels, self.amounts(plan), request.options["cuts"]))
-        part = {protocol.VALIDATE: Part.VALIDATION, protocol.TEST: Part.TEST}[question]
+            return in_halves(
+                rounded(fraud_money(risks, labels, self.amounts(plan)[: len(labels)], request.options["cuts"]))
+            )
+        part = {VALIDATE: Part.VALIDATION, TEST: Part.TEST}[question]
         return {"histogram": self._histogram(request, part, FINE_BINS)}
 
     def _update(self, request: Request, network: nn.Module) -> Arrays:
@@ -121,7 +144,7 @@ class Institution:
             proximal_mu=options.get("proximal-mu", 0.0),
         )
         rows, change = len(samples["label"]), get_weights(network).astype(np.float64) - request.weights
-        loss = np.clip(loss, -protocol.MAX_LOSS, protocol.MAX_LOSS)
+        loss = np.clip(loss, -MAX_LOSS, MAX_LOSS)
         return {
             "change": rows * change,
             "loss": np.array(rows * loss),
@@ -157,7 +180,7 @@ class Institution:
         """A part's labelled samples, encoded once and kept on the device."""
         session = self._open(request)
         if part not in session.inputs:
-            samples = labelled(self.samples(request.plan)[part])
+            samples = labelled(self._shareable(request.plan)[part])
             inputs = request.plan.detector.encode(samples, unpack_facts(request.facts), training=part == Part.TRAIN)
             device = next(session.network.parameters()).device
             session.inputs[part] = as_batch(inputs | {"label": samples["label"]}, device)
@@ -170,5 +193,5 @@ class Institution:
     def _histogram(self, request: Request, part: Part, bins: int) -> np.ndarray:
         risks = self._risks(request, part)
         if not np.isfinite(risks).all():
-            raise protocol.RefusedError(protocol.Refusal.BAD_ANSWER)
-        return RiskHistogram.of(risks, self.samples(request.plan)[part]["label"], bins).counts
+            raise RefusedError(Refusal.BAD_ANSWER)
+        return RiskHistogram.of(risks, self._shareable(request.plan)[part]["label"], bins).counts

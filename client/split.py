@@ -5,8 +5,10 @@ from enum import IntEnum
 import numpy as np
 import pandas as pd
 
+from client.privacy.units import unit_draws
 from shared.seeds import stream
 from shared.study.settings import Study
+from shared.sums.release import Arrays
 from shared.tables.times import moment
 
 
@@ -18,6 +20,12 @@ class Part(IntEnum):
     TEST = 3
 
 
+PARTS = (Part.TRAIN, Part.VALIDATION, Part.TEST)
+
+Samples = dict[Part, Arrays]
+"""For each part, the detector's samples, with each one's `label` and `row` in the table."""
+
+
 def split_rows(table: pd.DataFrame, study: Study, member: str) -> np.ndarray:
     """Each row's `Part`. Rows with no label can shape the encoding, but never validate or test."""
     contract, split = study.data, study.split
@@ -25,18 +33,26 @@ def split_rows(table: pd.DataFrame, study: Study, member: str) -> np.ndarray:
     rng = stream(study.seed, "split", member)
     parts = np.full(len(table), Part.TRAIN, np.int8)
 
+    # In a private run a hash of the unit decides, since a stratified sample depends on every other row.
+    draws = None if study.privacy.epsilon is None else unit_draws(table, study)
+
+    def sample(share: float, *, lowest: bool) -> np.ndarray:
+        if draws is None:
+            return _stratified(labels, parts == Part.TRAIN, share, rng)
+        return (parts == Part.TRAIN) & (draws < share if lowest else draws >= 1 - share)
+
     if contract.time:
         time = table[contract.time].to_numpy()
         parts[~in_training_period(time, study)] = Part.UNUSED
         if split.test_from:
             parts[time >= moment(split.test_from, contract)] = Part.TEST
     else:
-        parts[_stratified(labels, parts == Part.TRAIN, split.test_share, rng)] = Part.TEST
+        parts[sample(split.test_share, lowest=True)] = Part.TEST
 
     if contract.time and split.validate_from:
         parts[(parts == Part.TRAIN) & (time >= moment(split.validate_from, contract))] = Part.VALIDATION
     else:
-        parts[_stratified(labels, parts == Part.TRAIN, split.validation_share, rng)] = Part.VALIDATION
+        parts[sample(split.validation_share, lowest=False)] = Part.VALIDATION
 
     parts[np.isnan(labels) & (parts != Part.TRAIN)] = Part.UNUSED
     return parts

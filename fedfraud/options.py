@@ -30,6 +30,8 @@ _FLAGS = {
     "strategy": ("NAME", "Training"),
     "rounds": ("N", "Training"),
     "local-epochs": ("N", "Training"),
+    "epsilon": ("E", "Privacy"),
+    "secure-aggregation": ("", "Privacy"),
     "baselines": ("all|none", "Running"),
     "engine": ("embedded|flower", "Running"),
     "device": ("auto|cpu|cuda", "Running"),
@@ -67,10 +69,10 @@ def with_study(command: Callable[..., None]) -> Callable[..., None]:
         *(
             _parameter(
                 flag,
-                list[str] | None if flag in _REPEATED else str | None,
+                list[str] | None if flag in _REPEATED else str | None if value else bool | None,
                 typer.Option(
                     f"--{flag}",
-                    metavar=value,
+                    metavar=value or None,
                     help=setting_help(flag) + " Repeats." * (flag in _REPEATED),
                     rich_help_panel=panel,
                 ),

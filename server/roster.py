@@ -1,6 +1,7 @@
 """The first step of a run: who is here, and do they all run the same thing?"""
 
 import time
+from dataclasses import dataclass
 from typing import Any
 
 from flwr.app import Message
@@ -8,19 +9,29 @@ from flwr.serverapp import Grid
 
 from server.exchange import reason_for, replies_to
 from shared.errors import RunError
-from shared.protocol import AGREE, VERSION, Plan, Request
+from shared.plan import AGREE, Plan
+from shared.protocol import VERSION, Refusal, Request
 
 _MAX_NAME = 200
 
 
-def agree(grid: Grid, plan: Plan, members: int) -> dict[int, str]:
-    """Each node's member name, in name order. Everyone must answer, with our version and every column."""
+@dataclass(frozen=True)
+class Roster:
+    names: dict[int, str]
+    """Each node's member, in name order."""
+    nonces: list[bytes]
+    """In the same order. Together they name a masked session."""
+
+
+def agree(grid: Grid, plan: Plan, members: int) -> Roster:
+    """Everyone must answer, with our version and every column, and with no objection."""
     deadline, columns = plan.study.strategy.deadline, list(plan.study.data.columns)
     nodes = _wait_for_nodes(grid, members, deadline)
-    request = Request(AGREE, plan.text, options={"columns": columns})
+    request = Request(AGREE, plan.text, options={"columns": columns, "version": VERSION})
     messages = [Message(request.content(), node, request.message_type) for node in nodes]
 
     roster: dict[int, str] = {}
+    nonces: dict[int, bytes] = {}
     for node, reply in replies_to(grid, messages, deadline):
         if reply.has_error():
             raise RunError(f"Node {node} cannot take part: {reason_for(reply)}.")
@@ -33,12 +44,16 @@ def agree(grid: Grid, plan: Plan, members: int) -> dict[int, str]:
             raise RunError(f"{name} did not say which columns it has.")
         if missing := [column for column, present in zip(columns, has, strict=True) if not present]:
             raise RunError(f"{name} has no column {', '.join(map(repr, missing))}, which the study needs.")
+        if "refusal" in said:
+            why = said["refusal"] if said["refusal"] in tuple(Refusal) else Refusal.UNAVAILABLE
+            raise RunError(f"{name} will not take part: {why}.")
         if name in roster.values():
             raise RunError(f"Two members are both called {name!r}. Give each its own name.")
-        roster[node] = name
+        roster[node], nonces[node] = name, nonce if isinstance(nonce := said.get("nonce"), bytes) else b""
     if len(roster) < len(nodes):
         raise RunError(f"Only {len(roster)} of {len(nodes)} members answered within {deadline:g} seconds.")
-    return dict(sorted(roster.items(), key=lambda entry: entry[1]))
+    names = dict(sorted(roster.items(), key=lambda entry: entry[1]))
+    return Roster(names, [nonces[node] for node in names])
 
 
 def _wait_for_nodes(grid: Grid, members: int, deadline: float) -> list[int]:

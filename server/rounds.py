@@ -4,17 +4,20 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from server.grid import Sum, SummingGrid
 from server.strategies import build_strategy, run_round
-from shared import protocol
+from shared.plan import TRAIN, VALIDATE
 from shared.progress import Progress
 from shared.protocol import Request, pack_facts, unpack_facts
-from shared.study.settings import Training
+from shared.study.settings import Study, Training
 from shared.sums.scores import COARSE_BINS, RiskHistogram
 
 # With few frauds, the best of twenty noisy figures is mostly luck, and the last round is better trained.
 _STANDARD_ERRORS_TO_WIN = 2.0
 _MEMBERS_AT_FULL_FLOOR = 20
+_FEWEST_ASSUMED_FRAUDS = 100.0
 
 
 @dataclass(frozen=True)
@@ -47,12 +50,25 @@ def epoch_steps(settings: Training, *, rows: float, frauds: float, members: int)
     return min(max(steps, fewest), settings.max_epoch_steps)
 
 
-def train(grid: SummingGrid, start: Request, steps: int, progress: Progress) -> Trained:
+def pace(study: Study, *, normal: float, frauds: float, members: int) -> dict[str, float]:
+    """What members are told about a round's size, from the consortium's training rows."""
+    if study.privacy.epsilon is None:
+        steps = epoch_steps(study.training, rows=normal + frauds, frauds=frauds, members=members)
+        return {"steps": steps, "rows": normal + frauds}
+    # Clipping would undo class weights, so classes are balanced by sampling. The counts are noisy, and so public.
+    rate, frauds = study.privacy.sampling_rate, max(frauds, _FEWEST_ASSUMED_FRAUDS)
+    return {
+        "normal-rate": rate * min(1, study.privacy.normals_per_fraud * frauds / max(normal, 1)),
+        "rows": rate * frauds,
+    }
+
+
+def train(grid: SummingGrid, start: Request, pace: dict[str, float], progress: Progress) -> Trained:
     """Run every shared stage in turn. The kept round is one of the last stage's."""
     shared_stages = [number for number, stage in enumerate(start.plan.detector.stages()) if not stage.local]
     for stage in shared_stages:
-        options = {"stage": stage, "steps": steps}
-        trained = _train_stage(grid, replace(start, question=protocol.TRAIN, options=options), progress)
+        options = {"stage": stage, **pace}
+        trained = _train_stage(grid, replace(start, question=TRAIN, options=options), progress)
         start = trained.model
     return trained
 
@@ -62,11 +78,14 @@ def _train_stage(grid: SummingGrid, model: Request, progress: Progress) -> Train
     strategy, model = build_strategy(model.plan.study.strategy, len(grid.roster)), _fitted(grid, model)
     curve: list[dict[str, Any]] = []
     best: _Candidate | None = None
+    late: Any = 0.0
     progress.step("Training", 0, settings.rounds)
     for number in range(1, settings.rounds + 1):
         aggregate = run_round(strategy, grid, model, number)
         total = aggregate.total.arrays
-        if curve:  # members validate the weights that they were sent, which are the round before's
+        if (
+            "validation" in total and curve
+        ):  # members validate the weights that they were sent, which are the round before's
             precision = curve[-1]["validation_average_precision"] = RiskHistogram(
                 total["validation"]
             ).average_precision()
@@ -74,25 +93,36 @@ def _train_stage(grid: SummingGrid, model: Request, progress: Progress) -> Train
             comparable = precision is not None and len(aggregate.total.members) == len(grid.roster)
             if comparable and precision and (best is None or precision >= best.precision):
                 best = _Candidate(model, number - 1, precision)
-        loss = float(total["loss"] / total["rows"]) if total["rows"] else None
-        curve.append({"round": number, "members": len(aggregate.total.members), "loss": loss})
+        loss = float(total["loss"] / total["rows"]) if "loss" in total and total["rows"] else None
+        curve.append(
+            {
+                "round": number,
+                "members": len(aggregate.total.members),
+                "loss": loss,
+                "validation_average_precision": None,
+            }
+        )
         model = _fitted(grid, replace(model, weights=aggregate.weights))
+        if model.plan.budget and number > settings.rounds // 2:
+            late = late + aggregate.weights
         progress.step("Training", number, settings.rounds)
+    if model.plan.budget:  # the mean of the later rounds has less noise than any one, and costs nothing
+        model = replace(model, weights=np.float32(late / (settings.rounds - settings.rounds // 2)))
 
     answer = _validate(grid, model)
-    validation = RiskHistogram(answer.arrays["histogram"])
+    validation = model.plan.histogram(answer.arrays)
     coarse = RiskHistogram(validation.counts.reshape(2, COARSE_BINS, -1).sum(axis=2))
     last = curve[-1]["validation_average_precision"] = coarse.average_precision()
     comparable = settings.keep == "best" and len(answer.members) == len(grid.roster)
     to_beat = (last or 0) + _STANDARD_ERRORS_TO_WIN * coarse.average_precision_error()
     if comparable and best and best.precision > to_beat:
-        validation = RiskHistogram(_validate(grid, best.model).arrays["histogram"])
+        validation = model.plan.histogram(_validate(grid, best.model).arrays)
         return Trained(best.model, best.round, validation, curve)
     return Trained(model, settings.rounds, validation, curve)
 
 
 def _validate(grid: SummingGrid, model: Request) -> Sum:
-    return grid.ask(replace(model, question=protocol.VALIDATE))
+    return grid.ask(replace(model, question=VALIDATE))
 
 
 def _fitted(grid: SummingGrid, model: Request) -> Request:

@@ -7,16 +7,18 @@ import numpy as np
 from flwr.serverapp import Grid
 
 from server.grid import SummingGrid
+from server.masking import MaskedGrid
 from server.outcome import Outcome
 from server.roster import agree
-from server.rounds import Trained, epoch_steps, train
-from shared import protocol
+from server.rounds import Trained, pace, train
 from shared.detectors.interface import FRAUD_ODDS
 from shared.detectors.weights import get_weights, initial_network, one_thread, set_weights
 from shared.errors import InputError
 from shared.model import Model
+from shared.plan import CENSUS, TEST, TRAIN, Plan, plan_for
+from shared.privacy.rules import consortium_objection
 from shared.progress import Progress
-from shared.protocol import Plan, Request, pack_facts, plan_for, unpack_facts
+from shared.protocol import Request, pack_facts, unpack_facts
 from shared.study.settings import Study
 from shared.sums.calibration import Calibration
 from shared.sums.figures import Figures, figures_of
@@ -29,12 +31,15 @@ from shared.sums.scores import RiskHistogram
 def coordinate(grid: Grid, study: Study, members: int, progress: Progress) -> Outcome:
     """The whole of the coordinator's work, on any engine's grid."""
     plan = plan_for(study.for_members())
-    consortium = SummingGrid(grid, agree(grid, plan, members), study.strategy, progress)
+    if reason := consortium_objection(study, members):
+        raise InputError(reason)
+    summing = MaskedGrid if study.privacy.secure_aggregation else SummingGrid
+    consortium = summing(grid, agree(grid, plan, members), plan, progress)
 
     steps = 1 + len(plan.detector.surveys)
     progress.step("Profiling", 0, steps)
     census = _census(consortium, plan, progress)
-    facts: Arrays = {FRAUD_ODDS: census[0, 1:] / census[0, :1]}
+    facts: Arrays = {FRAUD_ODDS: np.maximum(census[0, 1:], 1) / np.maximum(census[0, :1], 1)}
     for done, survey in enumerate(plan.detector.surveys, start=1):
         progress.step("Profiling", done, steps)
         total = consortium.ask(Request(survey.release.name, plan.text, pack_facts(facts))).arrays
@@ -44,9 +49,9 @@ def coordinate(grid: Grid, study: Study, members: int, progress: Progress) -> Ou
     progress.step("Profiling", steps, steps)
 
     network = initial_network(plan.detector)
-    start = Request(protocol.TRAIN, plan.text, pack_facts(facts), weights=get_weights(network))
-    epoch = epoch_steps(study.training, rows=census[0].sum(), frauds=census[0, 1], members=members)
-    trained = train(consortium, start, epoch, progress)
+    start = Request(TRAIN, plan.text, pack_facts(facts), weights=get_weights(network))
+    normal, frauds = census[0].tolist()
+    trained = train(consortium, start, pace(study, normal=normal, frauds=frauds, members=members), progress)
     assert trained.model.weights is not None
     calibration = Calibration.fit(trained.validation, study.evaluation)
     model = Model(
@@ -56,7 +61,7 @@ def coordinate(grid: Grid, study: Study, members: int, progress: Progress) -> Ou
         calibration,
     )
 
-    test = RiskHistogram(consortium.ask(replace(trained.model, question=protocol.TEST)).arrays["histogram"])
+    test = plan.histogram(consortium.ask(replace(trained.model, question=TEST)).arrays)
     figures = _evaluate(consortium, trained, test, calibration)
     record = {
         "members": members,
@@ -67,7 +72,7 @@ def coordinate(grid: Grid, study: Study, members: int, progress: Progress) -> Ou
         "absences": dict(consortium.absences),
         "rows": {
             part: {"rows": round(counts.sum()), "frauds": round(counts[1])}
-            for part, counts in zip(("train", "validation", "test"), census, strict=True)
+            for part, counts in zip(("train", "validation", "test"), census, strict=False)
         },
         "curve": trained.curve,
     }
@@ -75,8 +80,10 @@ def coordinate(grid: Grid, study: Study, members: int, progress: Progress) -> Ou
 
 
 def _census(consortium: SummingGrid, plan: Plan, progress: Progress) -> np.ndarray:
-    """Normal rows and frauds in each part, of shape (3, 2)."""
-    census = consortium.ask(Request(protocol.CENSUS, plan.text)).arrays["rows"]
+    """Normal rows and frauds in each part, of shape (3, 2). A private run counts only its training rows."""
+    census = consortium.ask(Request(CENSUS, plan.text)).arrays["rows"]
+    if plan.budget:
+        return census
     (normal, frauds), validation, test = census
     if not (normal and frauds):
         raise InputError(
@@ -100,7 +107,7 @@ def _evaluate(consortium: SummingGrid, trained: Trained, test: RiskHistogram, ca
     def money_at(cuts: list[int]) -> np.ndarray:
         return from_halves(consortium.ask(replace(trained.model, question=MONEY.name, options={"cuts": cuts})).arrays)
 
-    figures = figures_of(test, calibration, plan.study, money_at)
+    figures = figures_of(test, calibration, plan.study, None if plan.budget else money_at)
     figures["validation_average_precision"] = trained.validation.average_precision()
     if survey := plan.detector.closing:
         total = consortium.ask(replace(trained.model, question=survey.release.name)).arrays

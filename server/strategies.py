@@ -50,7 +50,9 @@ def run_round(strategy: flower.FedAvg, grid: SummingGrid, request: Request, numb
     study = request.plan.study
     grid.draw_cohort(stream(study.seed, "cohort", request.options["stage"], number))
     messages = list(strategy.configure_train(number, to_record({"weights": request.weights}), request.config(), grid))
-    total = grid.sum(messages, request.release, keep_singles=study.strategy.needs_single_updates)
+    total = grid.sum(messages, request.release)
+    # Row counts stay hidden in a private round, and in a masked one that someone missed. An estimate stands in.
+    total.arrays.setdefault("rows", np.array(request.options["rows"] * len(total.members) / len(grid.roster)))
     updates = [update for update in total.singles or [total.arrays] if update["rows"]]
     if not updates:
         return Aggregate(request.weights, total)

@@ -1,9 +1,8 @@
-"""The questions that a coordinator may ask, and the release that answers each."""
+"""What travels between the coordinator and an institution: requests, records and refusals."""
 
-import math
 from dataclasses import dataclass, field
 from enum import StrEnum
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from importlib.metadata import version
 from typing import Any, Self
 
@@ -11,20 +10,11 @@ import numpy as np
 import safetensors.numpy
 from flwr.app import Array, ArrayRecord, ConfigRecord, MessageType, RecordDict
 
-from shared.detectors import build_detector
-from shared.detectors.weights import get_weights, initial_network
-from shared.study.settings import Study
-from shared.sums.money import MONEY
-from shared.sums.release import MAX_ROWS, Arrays, Declared, Release, ReleaseError, bounded_sum
-from shared.sums.scores import COARSE_BINS, FINE_BINS, declared_histogram
+from shared.masking.masks import digest
+from shared.plan import TRAIN, Plan, plan_for
+from shared.sums.release import Arrays, Release
 
 VERSION = version("fedfraud")
-
-AGREE, CENSUS, TRAIN, VALIDATE, TEST = "agree", "census", "update", "validation", "test"
-
-MAX_WEIGHT_CHANGE = 32.0
-"""No weight moves this far in one round of sound training."""
-MAX_LOSS = 1_000.0
 
 
 class Refusal(StrEnum):
@@ -34,47 +24,18 @@ class Refusal(StrEnum):
     BAD_ANSWER = "its answer was not finite or out of range, and did not leave it"
     FAILED = "it failed; its own log says why"
     UNAVAILABLE = "it is unavailable"
+    UNSAFE_MASKING = "it was asked to mask or unmask in a way that is not safe"
+    DETECTOR = "its policy does not allow this detector"
+    UNMASKED = "its policy requires secure aggregation"
+    SINGLE_UPDATES = "its policy does not let a strategy see its own update"
+    EPSILON = "its policy requires differential privacy, with a smaller epsilon or delta"
+    COLLUDERS = "its policy requires that more colluders be tolerated"
+    COHORT = "its policy requires a larger cohort"
+    BUDGET = "its privacy budget would be passed"
 
 
 class RefusedError(Exception):
     """Raised inside an institution to refuse a request, with the `Refusal` as its argument."""
-
-
-class Plan:
-    """What both ends derive from the study's text."""
-
-    def __init__(self, study_text: str) -> None:
-        self.text = study_text
-        self.study = Study.model_validate_json(study_text)
-        self.detector = build_detector(self.study)
-
-    @cached_property
-    def releases(self) -> dict[str, Release]:
-        """Every release of a run, by name. Nothing else passes an institution's gate."""
-        detector, size = self.detector, get_weights(initial_network(self.detector)).size
-        update = {
-            # Each is multiplied by the institution's rows, so that the sums give weighted means.
-            "change": bounded_sum((size,), each=MAX_WEIGHT_CHANGE, sensitivity=math.inf),
-            "loss": bounded_sum((), each=MAX_LOSS, sensitivity=math.inf),
-            "rows": Declared((), sensitivity=1, limit=MAX_ROWS),
-            # Of the weights that were received: this saves an exchange in every round.
-            "validation": declared_histogram(COARSE_BINS),
-        }
-        surveys = (*detector.surveys, detector.fitting, detector.closing)
-        releases = [
-            Release(CENSUS, {"rows": Declared((3, 2), sensitivity=1)}, budget_share=0.01),
-            Release(TRAIN, update, budget_share=1),
-            Release(VALIDATE, {"histogram": declared_histogram(FINE_BINS)}, budget_share=0.05),
-            Release(TEST, {"histogram": declared_histogram(FINE_BINS)}, budget_share=0.05),
-            MONEY,
-            *(survey.release for survey in surveys if survey),
-        ]
-        return {release.name: release for release in releases}
-
-
-@lru_cache(maxsize=4)
-def plan_for(study_text: str) -> Plan:
-    return Plan(study_text)
 
 
 @lru_cache(maxsize=2)
@@ -113,6 +74,11 @@ class Request:
             return MessageType.QUERY
         return MessageType.TRAIN if self.question == TRAIN else MessageType.EVALUATE
 
+    @property
+    def digest(self) -> bytes:
+        weights = b"" if self.weights is None else self.weights.tobytes()
+        return digest(self.question, self.study, self.facts, self.fitted, weights, repr(sorted(self.options.items())))
+
     def config(self) -> ConfigRecord:
         fields: dict[str, Any] = {
             "question": self.question,
@@ -134,17 +100,17 @@ class Request:
         return cls(**fields, weights=from_record(content.array_records["arrays"]).get("weights"), options=options)
 
 
-def check_update(release: Release, fixed: Arrays) -> None:
-    """An update may move the mean no further than the rows that it claims allow."""
-    if release.name == TRAIN:
-        rows = fixed["rows"] / release.arrays["rows"].scale
-        if np.abs(fixed["change"]).max() / release.arrays["change"].scale > rows * MAX_WEIGHT_CHANGE:
-            raise ReleaseError("its update is too large for its rows")
-
-
 def to_record(arrays: Arrays) -> ArrayRecord:
     return ArrayRecord({name: Array(np.asarray(array)) for name, array in arrays.items()})
 
 
 def from_record(record: ArrayRecord) -> Arrays:
     return {name: array.numpy() for name, array in record.items()}
+
+
+def payload_bytes(content: RecordDict) -> int:
+    """A message's size, less a few hundred bytes of framing."""
+    values = [value for record in content.config_records.values() for value in record.values()]
+    items = (item for value in values for item in (value if isinstance(value, list) else [value]))
+    arrays = sum(record.count_bytes() for record in content.array_records.values())
+    return arrays + sum(len(item) for item in items if isinstance(item, str | bytes))

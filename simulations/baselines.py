@@ -7,11 +7,12 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from client.institution import PARTS, Institution, Samples
-from client.split import Part
+from client.institution import Institution
+from client.split import PARTS, Part, Samples
 from shared.model import Model
+from shared.plan import Plan, plan_for
 from shared.progress import Progress
-from shared.protocol import Plan, plan_for
+from shared.study.files import override, without_privacy
 from shared.study.settings import Study
 from shared.sums.calibration import Calibration
 from shared.sums.figures import Figures, figures_of
@@ -56,14 +57,14 @@ class Pool(Institution):
 
     def __init__(self, banks: Sequence[Institution], plan: Plan) -> None:
         super().__init__(banks[0].name if len(banks) == 1 else "pooled", banks[0].table[:0])
-        self._banks = banks
+        self._banks, self._plan = banks, plan
         self._pooled = {part: _shared([bank.samples(plan)[part] for bank in banks]) for part in PARTS}
 
     def samples(self, plan: Plan) -> Samples:
         return self._pooled
 
     def amounts(self, plan: Plan) -> np.ndarray:
-        return np.concatenate([bank.amounts(plan) for bank in self._banks])
+        return np.concatenate([bank.amounts(self._plan) for bank in self._banks])
 
 
 def _shared(samples: Sequence[Arrays]) -> Arrays:
@@ -125,15 +126,16 @@ def _baseline(study: Study, banks: Sequence[Institution], pool: Pool, index: int
 
 def _candidates(study: Study, holder: Institution) -> list[_Candidate]:
     """Trees come first, so they are chosen where validation rows cannot tell the two apart."""
-    training = labelled(holder.samples(plan_for(study.for_members()))[Part.TRAIN])
+    samples = holder.samples(plan_for(study.for_members()))
+    training = labelled(samples[Part.TRAIN])
     if len(np.unique(training["label"])) < 2:
         return [_Candidate("none", lambda samples: np.full(len(samples["label"]), -10, np.float32))]
     # A consortium of one is plain training, with an encoding of its own.
+    study = without_privacy(study)
+    if not samples[Part.VALIDATION]["label"].any():  # the network could not be chosen, so only its encoding is needed
+        study = override(study, {"rounds": 1, "local-epochs": 1, "epoch": "even", "max-epoch-steps": 1})
     network = embedded.run(study, [holder], Progress(), processes=1).model
-    return [
-        _trees(network, training),
-        _Candidate("network", network.risks),
-    ]
+    return [_trees(network, training), _Candidate("network", network.risks)]
 
 
 def _trees(network: Model, training: Arrays) -> _Candidate:

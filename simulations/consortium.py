@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from client.institution import Institution
 from shared.errors import InputError
+from shared.privacy.rules import consortium_objection
 from shared.progress import Progress
 from shared.study.files import override
 from shared.study.settings import DEFAULT_BANKS, Study
@@ -37,6 +38,10 @@ class Deal:
         settings = study.simulation
         if settings.faulty_banks > len(self.names):
             raise InputError(f"There are {len(self.names)} banks, so {settings.faulty_banks} cannot be faulty.")
+        if settings.faulty_banks and study.privacy.epsilon:
+            raise InputError("Faulty banks are not simulated in private runs. Leave out --epsilon or faulty-banks.")
+        if reason := consortium_objection(study, len(self.names)):
+            raise InputError(reason)
         # Whoever simulates drop-outs wants to see their effect, not a lost quorum.
         patient = settings.dropout and "quorum" not in study.strategy.model_fields_set
         return override(study, self.settings | ({"quorum": 0} if patient else {}))
@@ -57,7 +62,7 @@ class Dealer:
     def deal(self, study: Study) -> Deal:
         origin, settings = source_key(study), study.simulation
         dealing = (settings.banks, settings.partition, settings.alpha, settings.whole_entities)
-        key = repr((origin, study.seed, study.split, dealing))
+        key = repr((origin, study.seed, study.split, dealing, study.privacy.epsilon is None))
         if origin not in self._sources:
             self._sources[origin] = read_source(study)
         if key not in self._deals:

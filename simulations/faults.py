@@ -2,9 +2,13 @@
 
 from collections.abc import Sequence
 
-from client.institution import Institution, Samples
+import numpy as np
+
+from client.institution import Institution
+from client.split import Samples
 from shared.detectors.interface import Batch
-from shared.protocol import MAX_WEIGHT_CHANGE, TRAIN, Plan, Refusal, RefusedError, Request
+from shared.plan import MAX_WEIGHT_CHANGE, TRAIN, Plan
+from shared.protocol import Refusal, RefusedError, Request
 from shared.seeds import stream
 from shared.study.settings import Study
 from shared.sums.release import Arrays
@@ -25,7 +29,7 @@ class _UnreliableBank(Institution):
     """Only its training is affected. Its statistics and evaluation stay true, so that the damage can be measured."""
 
     def __init__(self, bank: Institution, study: Study, *, faulty: bool) -> None:
-        super().__init__(bank.name, bank.table)
+        super().__init__(bank.name, bank.table, bank.site)
         self._bank, self._settings, self._seed = bank, study.simulation, study.seed
         self._fault = study.simulation.fault if faulty else None
 
@@ -41,7 +45,7 @@ class _UnreliableBank(Institution):
         update = super().answer(request)
         if self._fault == "scaled-updates":
             # Kept just inside what the gate allows, since a refused update would do no harm.
-            limit = 0.99 * MAX_WEIGHT_CHANGE * update["rows"]
+            limit = 0.99 * MAX_WEIGHT_CHANGE * update.get("rows", np.inf)
             update["change"] = (update["change"] * self._settings.fault_scale).clip(-limit, limit)
         return update
 

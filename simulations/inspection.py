@@ -8,11 +8,15 @@ import torch
 
 from client.institution import Institution
 from client.split import Part
+from server.outcome import Outcome
 from shared.detectors.interface import as_batch
 from shared.model import Model
-from shared.protocol import Plan
+from shared.plan import Plan
 from shared.seeds import stream
+from shared.sums.figures import Figures, figures_of
+from shared.sums.money import fraud_money
 from shared.sums.release import Arrays
+from shared.sums.scores import RiskHistogram
 from simulations.baselines import Baseline, joined
 from simulations.gains import paired_gain
 
@@ -34,6 +38,18 @@ def holdings(bank: Institution, plan: Plan) -> dict[str, Any]:
 
 def own_test_risks(bank: Institution, plan: Plan, model: Model) -> np.ndarray:
     return model.risks(bank.samples(plan)[Part.TEST])
+
+
+def exact_figures(banks: Sequence[Institution], plan: Plan, outcome: Outcome) -> tuple[Figures, RiskHistogram]:
+    """The federated figures, from every test row and with no noise."""
+    risks = np.concatenate([own_test_risks(bank, plan, outcome.model) for bank in banks])
+    labels = np.concatenate([bank.samples(plan)[Part.TEST]["label"] for bank in banks])
+
+    def money_at(cuts: list[int]) -> np.ndarray:
+        return fraud_money(risks, labels, np.concatenate([bank.amounts(plan) for bank in banks]), cuts)
+
+    test = RiskHistogram.of(risks, labels)
+    return outcome.figures | figures_of(test, outcome.model.calibration, plan.study, money_at), test
 
 
 def gain_by_joining(bank: Institution, plan: Plan, federated: np.ndarray, alone: Baseline) -> dict[str, Any]:

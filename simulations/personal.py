@@ -1,6 +1,5 @@
 """Fine-tuning every simulated bank's own model, and measuring what that adds."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -13,8 +12,8 @@ from client.institution import Institution
 from client.split import Part
 from shared.detectors.weights import get_weights, initial_network, set_weights
 from shared.model import Model
+from shared.plan import plan_for
 from shared.progress import Progress
-from shared.protocol import plan_for
 from shared.seeds import stream
 from shared.study.settings import Study
 from shared.sums.calibration import Calibration
@@ -22,6 +21,7 @@ from shared.sums.release import Arrays
 from shared.sums.scores import RiskHistogram
 from simulations.gains import paired_gain
 from simulations.inspection import own_test_risks, resampled_groups
+from simulations.results import bank_folder
 from simulations.workers import Workers, worker_count
 
 _Tuned = tuple[np.ndarray, Arrays, Calibration]
@@ -49,8 +49,7 @@ def fine_tune_banks(
         if model is not shared:
             rng = stream(study.seed, "bootstrap", bank.name)
             gain = paired_gain(risks, own_test_risks(bank, plan, shared), labels, resampled_groups(bank, plan), rng)
-            # A bank's name is users' text, and must not steer a path.
-            folder = f"banks/{number}-{re.sub(r'[^A-Za-z0-9-]+', '_', bank.name)[:60]}"
+            folder = f"banks/{bank_folder(number, bank.name)}/model"
             figures = {"average_precision": gain.first, "shared": gain.second} | gain.as_metrics() if gain else {}
             entry["fine_tuned"] = {"model": folder} | figures
     together = RiskHistogram(np.sum(histograms, axis=0))

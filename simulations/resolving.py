@@ -22,6 +22,10 @@ def resolve(table: pd.DataFrame, study: Study, progress: Progress) -> Study:
     _check_labels(table, study)
     _note_columns(table, study, progress)
     _note_assumptions(table, study, progress)
+    if study.privacy.epsilon and study.data.time and not (study.split.test_from and study.split.validate_from):
+        progress.note(
+            "The simulator chose the split's dates, and takes them as public. Real banks agree on them first."
+        )
     return _resolve_split(table, study)
 
 
@@ -120,6 +124,8 @@ def _start_of_latest(times: np.ndarray, share: float) -> float | None:
 def resolve_sizes(table: pd.DataFrame, study: Study, banks: dict[str, np.ndarray]) -> Study:
     """How many values each category has, and which numbers have gaps, in the rows that each bank may learn from."""
     contract = study.data
+    if study.privacy.epsilon:  # these would be facts about the rows, released with no noise
+        return study
     keys = table[[name for name in (contract.label, contract.time) if name]]
     rows = np.zeros(len(table), bool)
     for name, own in banks.items():

@@ -9,7 +9,7 @@ import numpy as np
 from client.fine_tuning import MIN_FRAUDS
 from shared.reports import charts
 from shared.reports.page import Section, write_page
-from shared.reports.wording import MODELS, comparison_table, data_sentence, shown
+from shared.reports.wording import MODELS, comparison_table, data_sentence, privacy_statement, shown
 from shared.study.settings import Study
 from shared.sums.calibration import Calibration
 from shared.sums.scores import RiskHistogram
@@ -31,6 +31,7 @@ def write_run_report(out: Path, trial: Trial) -> None:
         *([_alerts(metrics, tests, model.calibration)] if tests["federated"].frauds else []),
         _training(metrics, embedding_map(trial.consortium.banks, trial.plan, model)),
         _holdings(study, metrics),
+        Section("What was protected?", " ".join(privacy_statement(metrics))),
         Section(
             "Settings",
             "The resolved study repeats this run.",
@@ -201,7 +202,7 @@ def _training(metrics: Metrics, embedding: tuple[np.ndarray, np.ndarray] | None)
         ("loss", "Training loss"),
     ):
         values = [point[key] for point in run["curve"]]
-        if not drawn and any(value is not None for value in values):
+        if not drawn and sum(value is not None for value in values) >= min(2, len(values)):
             drawn.append(
                 charts.lines(
                     "The shared model after each round.",

@@ -29,9 +29,9 @@ def simulate(study: Study, out: Path | None, *, progress: Progress, engine: Engi
     pick_device(study.training.device)
     with results_folder(out):
         consortium = build_consortium(study, progress)
-        trial = federate(consortium, progress, engine)
+        trial = federate(consortium, progress, engine, records=out / "banks")
         # The model is stored before the baselines start, so that nothing after this can lose it.
-        check_unused(out)
+        check_unused(out, ours="banks")
         trial.outcome.model.save(out / "model")
         write_study(consortium.study, out / "study.toml")
 

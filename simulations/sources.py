@@ -31,7 +31,11 @@ class Source:
 def source_key(study: Study) -> str:
     """Studies with the same key have the same source."""
     settings = study.simulation
-    generated = None if settings.data else (settings.rows, settings.banks, study.seed, settings.partition is None)
+    generated = (
+        None
+        if settings.data
+        else (settings.rows, settings.banks, study.seed, settings.partition is None, not study.privacy.epsilon)
+    )
     return repr((settings.data, generated, study.data, partition_column(study), settings.partition in (None, "files")))
 
 
@@ -64,7 +68,15 @@ def read_source(study: Study) -> Source:
         raws[0].attrs["source"] = "the generated data (give your own with --data FILE)"
         ignore = tuple(dict.fromkeys((*ROLES["ignore"], "bank", *study.data.ignore)))
         decided = {} if partition else {"partition": "column:bank"}
-        study = override(study, ROLES | study.data.model_dump(exclude_unset=True) | {"ignore": ignore})
+        roles = ROLES | study.data.model_dump(exclude_unset=True)
+        if study.privacy.epsilon and not study.data.entities:  # only the protected entity may have a history
+            roles["entities"] = ("customer",)
+        unused = (
+            [name for name in ("customer", "terminal") if name not in roles["entities"]]
+            if study.privacy.epsilon
+            else []
+        )
+        study = override(study, roles | {"ignore": (*ignore, *unused)})
     study = override(study, decided)
     if study.data.label is None:
         columns = ", ".join(map(str, raws[0].columns[:40]))

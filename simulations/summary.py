@@ -7,7 +7,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from shared.reports.wording import comparison_table, data_sentence
+from shared.reports.wording import comparison_table, data_sentence, privacy_statement
 from simulations.run_report import findings
 from simulations.simulate import Simulation
 
@@ -20,6 +20,8 @@ def print_summary(simulation: Simulation) -> None:
     _print_table(console, comparison_table(simulation.metrics, simulation.study))
     console.print(data_sentence(simulation.metrics, simulation.study))
     console.print(findings(simulation.study, simulation.metrics)[0])
+    if "privacy" in simulation.metrics:
+        console.print(" ".join(privacy_statement(simulation.metrics)))
     _print_where(console, simulation.out)
 
 

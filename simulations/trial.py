@@ -4,13 +4,14 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from client.institution import Institution
 from server.outcome import Outcome
 from shared.model import Model
+from shared.plan import Plan, plan_for
 from shared.progress import Progress
-from shared.protocol import Plan, plan_for
 from shared.study.settings import Study
 from shared.sums.scores import RiskHistogram
 from simulations import inspection
@@ -18,6 +19,7 @@ from simulations.baselines import mean_figures, train_baselines
 from simulations.consortium import Consortium
 from simulations.faults import as_simulated, faulty_names
 from simulations.personal import fine_tune_banks
+from simulations.sites import fresh_sites, privacy_record
 
 METRICS_FORMAT = 1
 
@@ -69,17 +71,32 @@ def prepare(consortium: Consortium, progress: Progress) -> None:
         progress.step("Features", done, len(consortium.banks))
 
 
-def federate(consortium: Consortium, progress: Progress, engine: Engine | None = None) -> Trial:
+def federate(
+    consortium: Consortium, progress: Progress, engine: Engine | None = None, records: Path | None = None
+) -> Trial:
+    """With `records`, each bank's release log and ledger are kept in a folder under it."""
     study, banks, started = consortium.study, consortium.banks, time.monotonic()
+    plan, names = plan_for(study.for_members()), [bank.name for bank in banks]
     prepare(consortium, progress)
     engine = engine or import_module(f"simulations.engines.{study.simulation.engine}").run
-    names = [bank.name for bank in banks]
-    outcome = engine(study, [as_simulated(bank, study, names) for bank in banks], progress)
+    with fresh_sites(study, banks, records):
+        _ = plan.budget  # calibrated once, before the workers fork
+        outcome = engine(study, [as_simulated(bank, study, names) for bank in banks], progress)
+        privacy, silent = privacy_record(plan, banks), [bank.name for bank in banks if bank.withheld(plan)]
+    if silent:
+        progress.note(
+            f"{len(silent)} of the banks have under {study.policy.min_rows} rows in a period, and sent nothing about them."
+        )
+    # A simulation holds the rows, so it can measure what noise or silence hides from the coordinator.
+    figures, test = (
+        inspection.exact_figures(banks, plan, outcome) if plan.budget or silent else (outcome.figures, outcome.test)
+    )
     metrics = {
         "format": METRICS_FORMAT,
-        "federated": outcome.figures,
+        "federated": figures,
+        **({"privacy": privacy | {"released": outcome.figures}} if privacy else {}),
         "threshold": outcome.model.threshold,
-        "banks": [inspection.holdings(bank, plan_for(study.for_members())) for bank in banks],
+        "banks": [inspection.holdings(bank, plan) for bank in banks],
         "run": outcome.run | {"faulty_banks": faulty_names(study, names), "seconds": time.monotonic() - started},
     }
-    return Trial(consortium, outcome, metrics, {"federated": outcome.test})
+    return Trial(consortium, outcome, metrics, {"federated": test})

@@ -85,6 +85,10 @@ class Detector(ABC):
     def risk(self, network: Any, batch: Batch, facts: Arrays) -> Tensor:
         """Shape (samples,). Higher is more like fraud, on about the scale of a log-odds."""
 
+    def sample_losses(self, network: Any, batch: Batch) -> Tensor:
+        """Shape (samples,), for private training: each loss depends on its own sample alone."""
+        raise NotImplementedError("This detector's settings should have refused an epsilon.")
+
     def embed(self, network: Any, batch: Batch) -> Tensor | None:
         """Shape (samples, d), for a detector that has an embedding to plot."""
         return None

@@ -6,6 +6,7 @@ import pandas as pd
 from shared.detectors.interface import Detector
 from shared.errors import InputError
 from shared.features.encoding import RowEncoding
+from shared.features.private import PrivateEncoding
 from shared.features.rows import row_features
 from shared.study.settings import Study
 from shared.sums.release import Arrays
@@ -16,9 +17,9 @@ class RowDetector(Detector):
 
     def __init__(self, study: Study) -> None:
         super().__init__(study)
-        self.encoding = RowEncoding(study)
+        self.encoding = RowEncoding(study) if study.privacy.epsilon is None else PrivateEncoding(study)
         self.surveys = self.encoding.surveys
-        if not self.encoding.names:
+        if not self.encoding.width:
             raise InputError("No column is left to learn from. Ignore fewer columns.")
 
     def samples(self, table: pd.DataFrame, *, past: np.ndarray, wanted: np.ndarray) -> Arrays:

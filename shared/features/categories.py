@@ -19,7 +19,7 @@ _ASSUMED_DISTINCT, _MAX_SLOTS, _MAX_BUCKETS = 1_024, 2**15, 2**20
 _BUCKETS_PER_VALUE = 64  # so that about one value in 64 shares its bucket
 _MIN_BUCKETS = 2**14
 _STAPLE_ROWS, _STAPLE_SHARE = 30, 0.01
-_FLAGGED_VALUES = 16
+FLAGGED_VALUES = 16
 _MAX_MEASURE = 40.0
 _FOLDS = 4
 _PRIOR_FRAUDS = 2.0
@@ -29,13 +29,13 @@ def _distinct(name: str, contract: Contract) -> int:
     return max(1, contract.distinct.get(name, _ASSUMED_DISTINCT))
 
 
-def _bucket_count(name: str, contract: Contract) -> int:
+def bucket_count(name: str, contract: Contract) -> int:
     return min(max(_BUCKETS_PER_VALUE * _distinct(name, contract), _MIN_BUCKETS), _MAX_BUCKETS)
 
 
 def hashed(column: pd.Series, contract: Contract) -> np.ndarray:
     """Each row's bucket. A missing value is a category of its own."""
-    buckets = _bucket_count(str(column.name), contract)
+    buckets = bucket_count(str(column.name), contract)
     digests = (hashlib.blake2b(text.encode(), digest_size=8).digest() for text in [*column.cat.categories, ""])
     return (np.frombuffer(b"".join(digests), ">u8") % buckets).astype(np.int32)[column.cat.codes.to_numpy()]
 
@@ -51,11 +51,11 @@ class Category:
         name = self._name = contract.categorical[index]
         compared = list(measure_columns(contract))
         self._buckets, self._slots = (
-            _bucket_count(name, contract),
+            bucket_count(name, contract),
             1 + min(_distinct(name, contract), _MAX_SLOTS),
         )
         self._min_rows = study.features.min_category_rows
-        self.flags = min(_distinct(name, contract), _FLAGGED_VALUES)
+        self.flags = min(_distinct(name, contract), FLAGGED_VALUES)
         self.names = [f"{name}: rarity", f"{name}: fraud record"] + [
             f"{name}: {measure} against usual{unit}" for unit in ("", ", in spreads") for measure in compared
         ]

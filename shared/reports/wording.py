@@ -45,3 +45,27 @@ def data_sentence(metrics: dict[str, Any], study: Study) -> str:
         f"{source_name(study)}, {banks} simulated bank{'s' * (banks != 1)}. "
         f"The {figures['test_rows']:,} test rows hold {figures['test_frauds']:,} frauds{worth}."
     )
+
+
+def privacy_statement(metrics: dict[str, Any]) -> list[str]:
+    privacy = metrics.get("privacy", {})
+    said = [
+        "Answers were masked, so the coordinator saw only their sums."
+        if privacy.get("secure_aggregation")
+        else "Answers were not masked, so the coordinator could see each bank's own."
+    ]
+    if "epsilon" not in privacy:
+        return [
+            *said,
+            "No rows left a bank, but no noise was added, so the model and the sums may reveal something of them.",
+        ]
+    said.append(
+        f"All that left a bank is differentially private for each {privacy['unit']}, "
+        f"with epsilon {privacy['epsilon']:.3g} at delta {privacy['delta']:g}."
+    )
+    if privacy["secure_aggregation"]:
+        said.append(
+            f"The banks shared the noise, which assumes that the masking holds and that at most {privacy['colluders']} of "
+            f"them side with the coordinator. On a bank's own noise alone, epsilon is {privacy['epsilon_own_noise']:.3g}."
+        )
+    return [*said, "The figures shown here were measured on the rows, as only a simulation can, and are not covered."]

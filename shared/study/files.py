@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from shared.detectors import detector_settings
 from shared.errors import InputError, suggestion
+from shared.privacy.rules import PRIVATE_DEFAULTS
 from shared.study.section import Section
 from shared.study.settings import Study
 
@@ -39,8 +40,10 @@ def override(study: Study, overrides: Mapping[str, Any], *, afresh: bool = False
 
 
 def write_study(study: Study, path: Path) -> None:
-    """One run's settings, every default included."""
-    path.write_text(tomli_w.dumps(study.model_dump(exclude={"sweep"}, exclude_none=True)), encoding="utf-8")
+    """One run's settings, every default included. Of the simulated banks' policy, only what was stated."""
+    tables = study.model_dump(exclude={"sweep"}, exclude_none=True)
+    tables["policy"] = study.policy.model_dump(exclude_unset=True, exclude_none=True)
+    path.write_text(tomli_w.dumps(tables), encoding="utf-8")
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
@@ -80,10 +83,23 @@ def full_key(key: str, detector: str | None = None) -> str:
         raise InputError(f"There is no setting {key!r}. {hint or 'docs/settings.md lists them.'}") from None
 
 
+def private_defaults(detector: str | None) -> dict[str, Any]:
+    return PRIVATE_DEFAULTS | detector_settings(detector).private()
+
+
+def without_privacy(study: Study) -> Study:
+    """The study as one institution would run it by itself: no noise, no masks, and none of their settings."""
+    tables = study.model_dump(exclude_unset=True, exclude={"privacy"})
+    for key in private_defaults(study.detector.name) if study.privacy.epsilon else ():
+        table, _, name = key.partition(".")
+        tables.get(table, {}).pop(name, None)
+    return _validate(tables, {}, afresh=False)
+
+
 def setting_help(key: str) -> str:
     table, _, name = full_key(key).rpartition(".")
     field = (sections()[table] if table else Study).model_fields[name.replace("-", "_")]
-    default = "" if field.default in (None, ()) else f" Default: {field.default}."
+    default = "" if field.default in (None, ()) or field.default is False else f" Default: {field.default}."
     return f"{field.description}{default}".replace("`", "")
 
 
@@ -117,6 +133,8 @@ def _validate(tables: dict[str, Any], overrides: Mapping[str, Any], *, afresh: b
     settings = {key: value for key, value in settings.items() if not (afresh and key in stale)} | given
     if settings.get("detector.preset") == "paper":
         settings = detector_settings(detector).paper() | settings
+    if settings.get("privacy.epsilon") is not None:
+        settings = private_defaults(detector) | settings
 
     nested: dict[str, Any] = {}
     for key, value in settings.items():

@@ -5,7 +5,9 @@ from typing import Any, Literal, Self
 from pydantic import ConfigDict, Field, SerializeAsAny, field_validator, model_validator
 
 from shared.detectors import detector_settings
+from shared.privacy.rules import objection
 from shared.study.contract import Contract
+from shared.study.privacy import Policy, Privacy
 from shared.study.section import Names, Section
 
 STUDY_FORMAT = 1
@@ -50,6 +52,15 @@ class DetectorSettings(Section):
     def paper(cls) -> dict[str, Any]:
         """The settings that the `paper` preset changes, by their full keys."""
         return {}
+
+    @classmethod
+    def private(cls) -> dict[str, Any]:
+        """The settings that an epsilon changes, by their full keys."""
+        return {}
+
+    def privacy_objection(self) -> str | None:
+        """Why this detector, as set, cannot keep a differential privacy guarantee, and the remedy."""
+        return f"the {self.name} detector has no private form. Leave out --epsilon."
 
 
 class Training(Section):
@@ -175,6 +186,8 @@ class Study(Section):
     training: Training = Field(default_factory=Training)
     strategy: Strategy = Field(default_factory=Strategy)
     evaluation: Evaluation = Field(default_factory=Evaluation)
+    privacy: Privacy = Field(default_factory=Privacy)
+    policy: Policy = Field(default_factory=Policy)
     simulation: Simulation = Field(default_factory=Simulation)
     sweep: Sweep = Field(default_factory=Sweep)
 
@@ -200,8 +213,10 @@ class Study(Section):
         split = self.split
         if self.data.time is None and (split.train_from or split.train_until or split.validate_from or split.test_from):
             raise ValueError("a split by time needs a time column. Name it with --time.")
+        if reason := objection(self):
+            raise ValueError(reason)
         return self
 
     def for_members(self) -> str:
         """The study as it travels and is stored with a model: it names no local file."""
-        return self.model_dump_json(exclude={"simulation", "sweep"}, exclude_none=True)
+        return self.model_dump_json(exclude={"policy", "simulation", "sweep"}, exclude_none=True)

@@ -13,13 +13,13 @@ Figures = dict[str, Any]
 
 
 def figures_of(
-    test: RiskHistogram, calibration: Calibration, study: Study, money_at: Callable[[list[int]], np.ndarray]
+    test: RiskHistogram, calibration: Calibration, study: Study, money_at: Callable[[list[int]], np.ndarray] | None
 ) -> Figures:
     """`money_at` gives the money in frauds at or above each of three cuts."""
     budget_cut = test.budget_cut(study.evaluation.alert_budget)
     at_budget = test.at(budget_cut)
     money, by_alerts, by_budget = (
-        money_at([0, calibration.cut, budget_cut]).round(2).tolist() if study.data.amount else [None] * 3
+        money_at([0, calibration.cut, budget_cut]).round(2).tolist() if money_at and study.data.amount else [None] * 3
     )
     return {
         "average_precision": test.average_precision(),

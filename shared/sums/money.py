@@ -20,6 +20,7 @@ MONEY = Release(
         "low": Declared((3,), sensitivity=math.inf, limit=_HALF),
     },
     budget_share=0.01,
+    part="test",
 )
 
 
@@ -31,6 +32,11 @@ def fraud_money(risks: np.ndarray, labels: np.ndarray, amounts: np.ndarray, cuts
         np.abs(np.nan_to_num(amounts[fraud])).clip(max=MAX_AMOUNT),
     )
     return np.array([sizes[bins >= cut].sum() for cut in cuts])
+
+
+def rounded(totals: np.ndarray) -> np.ndarray:
+    """To three digits, since a total may be a single fraud's amount."""
+    return np.array([float(f"{total:.3g}") for total in totals])
 
 
 def in_halves(totals: np.ndarray) -> dict[str, np.ndarray]:

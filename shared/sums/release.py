@@ -7,7 +7,7 @@ is exact and does not depend on the order of the replies.
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -33,6 +33,8 @@ class Declared:
     limit: float = MAX_ROWS
     """No cell of one institution's array is larger than this in size."""
     signed: bool = False
+    fresh: bool = False
+    """Whether it differs each time it is asked for. Other arrays are unmasked for only one cohort in a run."""
 
     @property
     def scale(self) -> float:
@@ -45,9 +47,9 @@ class Declared:
         return not values.size or bool(values.min() >= (-top if self.signed else 0) and values.max() <= top)
 
 
-def bounded_sum(shape: tuple[int, ...], *, each: float, sensitivity: float) -> Declared:
+def bounded_sum(shape: tuple[int, ...], *, each: float, sensitivity: float, fresh: bool = False) -> Declared:
     """Sums to which one row adds a value between `-each` and `each`."""
-    return Declared(shape, sensitivity, limit=each * MAX_ROWS, signed=True)
+    return Declared(shape, sensitivity, limit=each * MAX_ROWS, signed=True, fresh=fresh)
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,16 @@ class Release:
     arrays: Mapping[str, Declared]
     budget_share: float
     """This kind of release's weight when a privacy budget is divided."""
+    part: str = "train"
+    """Which rows it is about: `train`, `validation` or `test`."""
+    sampled: bool = False
+    """Whether it is made in every round, from a Poisson sample of units."""
+
+    def noised(self) -> "Release":
+        """With noise, any cell can be negative, and no answer comes twice."""
+        return replace(
+            self, arrays={name: replace(each, signed=True, fresh=True) for name, each in self.arrays.items()}
+        )
 
     def to_fixed_point(self, answer: Mapping[str, np.ndarray]) -> Arrays:
         self._check(answer, fixed=False)
@@ -73,7 +85,16 @@ class Release:
         for reply in replies:
             for name in sums:
                 sums[name] += reply[name]
-        return {name: np.asarray(sums[name] / declared.scale) for name, declared in self.arrays.items()}
+        return self.to_floats(sums)
+
+    def to_floats(self, fixed: Arrays) -> Arrays:
+        return {name: np.asarray(values / self.arrays[name].scale) for name, values in fixed.items()}
+
+    def admits_total(self, fixed: Arrays, members: int) -> bool:
+        """Whether this many sound replies could have this sum."""
+        return all(
+            self.arrays[name].admits(values, self.arrays[name].scale * members) for name, values in fixed.items()
+        )
 
     def _check(self, arrays: Mapping[str, np.ndarray], *, fixed: bool) -> None:
         if arrays.keys() != self.arrays.keys():

@@ -1,7 +1,7 @@
 """The embedded engine: a Flower grid that calls the ClientApp directly, with banks spread over the cores."""
 
+import secrets
 from collections.abc import Iterable, Sequence
-from functools import partial
 from itertools import count
 
 import numpy as np
@@ -64,16 +64,23 @@ class EmbeddedGrid(BareGrid):
                     yield reply
 
 
-def deliver(banks: Sequence[Institution], message: Message) -> Message:
-    node = message.metadata.dst_node_id
-    context = Context(message.metadata.run_id, node, node_config={}, state=RecordDict(), run_config={})
-    return client_app(lambda context: banks[context.node_id - _FIRST_NODE])(message, context)
+class Nodes:
+    """Each bank's ClientApp, with the context that it keeps from one message of a run to the next."""
+
+    def __init__(self, banks: Sequence[Institution]) -> None:
+        self._banks = dict(enumerate(banks, start=_FIRST_NODE))
+        self._run = secrets.randbits(63)
+        self._contexts = {node: Context(self._run, node, {}, RecordDict(), {}) for node in self._banks}
+
+    def __call__(self, message: Message) -> Message:
+        app = client_app(lambda context: self._banks[context.node_id])
+        return app(message, self._contexts[message.metadata.dst_node_id])
 
 
 def run(study: Study, banks: Sequence[Institution], progress: Progress, *, processes: int | None = None) -> Outcome:
     processes = processes or worker_count(study, len(banks))
     try:
-        with Workers(partial(deliver, banks), processes) as workers:
+        with Workers(Nodes(banks), processes) as workers:
             return coordinate(EmbeddedGrid(workers, _share_out(study, banks, processes)), study, len(banks), progress)
     finally:
         for bank in banks:

@@ -78,6 +78,8 @@ def _inert(value: Any) -> Any:
 def table_row(metrics: Metrics) -> dict[str, Any]:
     run = metrics["run"]
     row = metrics["federated"] | {key: run[key] for key in ("rounds", "kept_round", "bytes_sent", "seconds")}
+    if spent := metrics.get("privacy", {}).get("epsilon"):
+        row["epsilon_spent"] = spent
     for model in ("fine_tuned", "alone", "pooled"):
         row |= {f"{model}_{key}": metrics[model][key] for key in ("average_precision", "roc_auc") if model in metrics}
     return row

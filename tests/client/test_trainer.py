@@ -10,8 +10,8 @@ from server.rounds import epoch_steps
 from shared.detectors.interface import Objective, Stage, as_batch
 from shared.detectors.siamese.detector import Detector
 from shared.detectors.weights import get_weights, initial_network
+from shared.plan import plan_for
 from shared.progress import Progress
-from shared.protocol import plan_for
 from shared.seeds import stream
 from shared.study.settings import Training
 from simulations.engines import embedded

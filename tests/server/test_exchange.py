@@ -2,7 +2,6 @@
 
 import pickle
 import random
-from functools import partial
 
 import numpy as np
 import pytest
@@ -12,10 +11,11 @@ from client.institution import Institution
 from server.run import coordinate
 from shared.detectors.weights import get_weights
 from shared.errors import RunError
+from shared.plan import TRAIN
 from shared.progress import Progress
-from shared.protocol import TRAIN, Refusal, Request, from_record
+from shared.protocol import Refusal, Request, from_record
 from shared.study.files import override
-from simulations.engines.embedded import EmbeddedGrid, deliver
+from simulations.engines.embedded import EmbeddedGrid, Nodes
 from simulations.workers import Workers
 
 
@@ -23,7 +23,7 @@ class Network(EmbeddedGrid):
     """Passes each batch of replies through `interfere`, and keeps what arrived."""
 
     def __init__(self, banks, interfere=list):
-        super().__init__(Workers(partial(deliver, banks), 1), [0] * len(banks))
+        super().__init__(Workers(Nodes(banks), 1), [0] * len(banks))
         self.interfere, self.seen = interfere, []
 
     def pull_messages(self, message_ids):
@@ -155,7 +155,7 @@ def test_the_gate_lets_out_one_fixed_phrase_instead(consortium_of, spoil, refusa
 def test_the_gate_refuses_a_question_that_is_not_in_the_plan(consortium_of):
     consortium = consortium_of()
     Network(consortium.banks)
-    reply = deliver(consortium.banks, Message(Request("rows", consortium.study.for_members()).content(), 2, "query"))
+    reply = Nodes(consortium.banks)(Message(Request("rows", consortium.study.for_members()).content(), 2, "query"))
     assert reply.error == Error(0, Refusal.UNKNOWN_REQUEST.value)
 
 

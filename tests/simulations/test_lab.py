@@ -97,7 +97,7 @@ def test_a_bank_with_its_own_kind_of_fraud_gains_by_fine_tuning(study_of, crosse
         study_of(crossed, **PLAIN, fine_tune_epochs=60, workers=2), tmp_path / "run", progress=Progress()
     ).metrics
     tuned = metrics["banks"][0]["fine_tuned"]
-    assert (tuned["verdict"], tuned["model"]) == ("gains", "banks/1-_odd_one")
+    assert (tuned["verdict"], tuned["model"]) == ("gains", "banks/1-_odd_one/model")
     assert metrics["fine_tuned"]["average_precision"] > metrics["federated"]["average_precision"]
     for model, (low, high) in {tuned["model"]: (0.8, 1), "model": (0, 0.3)}.items():
         scores = fedfraud.load(tmp_path / "run" / model).score(crossed[own]).score

@@ -11,8 +11,8 @@ import fedfraud
 from client.split import Part, split_rows
 from shared.detectors.weights import get_weights
 from shared.errors import InputError
+from shared.plan import plan_for
 from shared.progress import Progress
-from shared.protocol import plan_for
 from shared.study.files import load_study, write_study
 from simulations import workers
 from simulations.consortium import build_consortium
@@ -36,7 +36,7 @@ def test_the_figures_are_those_of_the_saved_models_scores(study_of, payments, tm
     assert figures["average_precision"] == pytest.approx(average_precision_score(test.fraud, test.score), abs=0.002)
     assert figures["roc_auc"] == pytest.approx(roc_auc_score(test.fraud, test.score), abs=0.002)
     assert figures["alerts"] == test.alert.sum()
-    assert figures["money_caught"] == pytest.approx(test.amount[test.alert & (test.fraud == 1)].sum(), abs=0.01)
+    assert figures["money_caught"] == pytest.approx(test.amount[test.alert & (test.fraud == 1)].sum(), rel=0.005)
     assert figures["budget_frauds_caught"] == test.nlargest(figures["budget_alerts"], "score").fraud.sum()
     assert figures["test_rows"] == len(test) == pytest.approx(0.2 * len(payments), abs=2)
 

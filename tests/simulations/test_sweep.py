@@ -104,7 +104,7 @@ def test_a_bad_sweep_is_refused_before_it_starts(options, message):
 
 
 @pytest.mark.parametrize(
-    "name", ["aggregation-frequency", "embedding-size", "heterogeneity", "strategies", "loss-terms"]
+    "name", ["aggregation-frequency", "embedding-size", "heterogeneity", "strategies", "loss-terms", "privacy-utility"]
 )
 def test_the_ready_studies_run(name, tmp_path):
     quick = {"rows": 3_000, "rounds": 1, "min-epoch-steps": 1, "hidden-size": 8, "seeds": 1, "banks": 3}

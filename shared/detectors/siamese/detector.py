@@ -15,6 +15,7 @@ from shared.detectors.siamese.losses import (
     contrastive_loss,
     entropy_loss,
     paired_rows,
+    prototype_losses,
     sparsity_loss,
     squared_distances,
 )
@@ -30,12 +31,16 @@ class Detector(RowDetector):
         assert isinstance(study.detector, Settings)
         self.settings = study.detector
         self._batches = {"size": study.training.batch_size, "frauds": self.settings.frauds_per_batch}
+        self._private = study.privacy.epsilon is not None
+        if self._private:
+            return
         self.closing = Alignment(self.settings.embedding_size)
         if self.settings.scoring == "prototypes":
             self.fitting = Prototypes(self.settings.embedding_size)
 
     def network(self) -> SiameseNetwork:
-        return SiameseNetwork(self.settings, self.encoding.width)
+        learn_prototypes = self._private and self.settings.contrastive_weight > 0
+        return SiameseNetwork(self.settings, self.encoding.width, learn_prototypes=learn_prototypes)
 
     def encode(self, samples: Arrays, facts: Arrays, *, training: bool = False) -> Arrays:
         inputs = super().encode(samples, facts, training=training)
@@ -78,9 +83,22 @@ class Detector(RowDetector):
             terms.append(settings.sparsity_weight * sparsity_loss(network.hidden.weight))
         return sum(terms[1:], terms[0])
 
+    def sample_losses(self, network: SiameseNetwork, batch: Batch) -> Tensor:
+        settings, labels, embeddings = self.settings, batch["label"], network(batch)
+        losses = torch.zeros_like(labels)
+        if settings.scoring == "head":
+            losses = functional.binary_cross_entropy_with_logits(network.logits(embeddings), labels, reduction="none")
+        if settings.contrastive_weight:
+            squared = network.squared_to_prototypes(embeddings)
+            losses = losses + settings.contrastive_weight * prototype_losses(squared, labels, settings.margin)
+        return losses
+
     def risk(self, network: SiameseNetwork, batch: Batch, facts: Arrays) -> Tensor:
         if self.settings.scoring == "head":
             return network.logits(network(batch))
+        if self._private:
+            to_normal, to_fraud = network.squared_to_prototypes(network(batch)).T
+            return 4 * (to_normal - to_fraud)
         return prototype_risk(network.points(network(batch)), facts["prototypes"])
 
     def embed(self, network: SiameseNetwork, batch: Batch) -> Tensor:

@@ -52,3 +52,9 @@ def entropy_loss(squared: Tensor, bandwidth: float) -> Tensor:
 def sparsity_loss(weight: Tensor) -> Tensor:
     """The sum over inputs of the length of each one's weights, from a layer's (outputs, inputs) matrix."""
     return (weight.square().sum(dim=0) + 1e-12).sqrt().sum()
+
+
+def prototype_losses(squared: Tensor, labels: Tensor, margin: float) -> Tensor:
+    """The contrastive loss with each row paired with the two prototypes, so that it touches no other row."""
+    own, other = (torch.where(labels == label, squared[:, 1], squared[:, 0]) for label in (1, 0))
+    return own + (other.clamp(min(1e-8, margin**2), margin**2).sqrt() - margin).square()

@@ -39,6 +39,26 @@ class Settings(DetectorSettings):
             raise ValueError("scoring by prototypes needs a contrastive-weight above 0.")
         return self
 
+    def privacy_objection(self) -> str | None:
+        refused = {
+            "entropy-weight": (self.entropy_weight, "the entropy term ties a batch's rows together"),
+            "hard-rows-per-batch": (self.hard_rows_per_batch, "which rows are hard depends on all the others"),
+            "sparsity-weight": (self.sparsity_weight, "a loss must belong to one row, and the lasso does not"),
+        }
+        reasons = (f"with an epsilon, {why}. Use --set {key}=0." for key, (value, why) in refused.items() if value)
+        return next(reasons, None)
+
+    @classmethod
+    def private(cls) -> dict[str, Any]:
+        return {
+            # Every weight takes noise, so a small network does better.
+            "detector.hidden-size": 32,
+            "detector.embedding-size": 16,
+            "detector.entropy-weight": 0.0,
+            "detector.hard-rows-per-batch": 0,
+            "detector.sparsity-weight": 0.0,
+        }
+
     @classmethod
     def paper(cls) -> dict[str, Any]:
         return {

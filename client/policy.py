@@ -1,0 +1,21 @@
+"""Holding a run to the institution's policy. Each refusal follows from the study, never from the rows."""
+
+from client.site import Site
+from shared.protocol import Refusal
+from shared.study.settings import Study
+
+
+def refusal(site: Site, study: Study) -> Refusal | None:
+    policy, privacy = site.policy, study.privacy
+    budgets = [limit for limit in (policy.max_epsilon, policy.total_epsilon) if limit is not None]
+    shares_noise = privacy.epsilon is not None and privacy.secure_aggregation
+    broken = {
+        Refusal.DETECTOR: policy.allowed_detectors and study.detector.name not in policy.allowed_detectors,
+        Refusal.UNMASKED: policy.require_secure_aggregation and not privacy.secure_aggregation,
+        Refusal.SINGLE_UPDATES: study.strategy.needs_single_updates and not policy.allow_single_updates,
+        Refusal.EPSILON: budgets
+        and (privacy.epsilon is None or privacy.epsilon > min(budgets) or privacy.delta > policy.max_delta),
+        Refusal.COLLUDERS: shares_noise and privacy.colluders < policy.min_colluders,
+        Refusal.COHORT: privacy.secure_aggregation and site.identity.members < policy.min_cohort,
+    }
+    return next((reason for reason, applies in broken.items() if applies), None)

@@ -1,0 +1,1 @@
+"""Differential privacy inside an institution: units, noise, clipped gradients and the ledger."""

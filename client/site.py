@@ -1,0 +1,55 @@
+"""An institution's own folder: its policy, keys, roster, ledger and log. No request can name or change them."""
+
+import json
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+import tomli_w
+
+from client.identity import Identity
+from client.privacy.ledger import Ledger
+from client.release_log import LEDGER, LOG, ReleaseLog
+from shared.study.privacy import Policy
+
+
+@dataclass(frozen=True)
+class Site:
+    folder: Path
+
+    @classmethod
+    def create(cls, folder: Path, policy: Policy, secret: bytes, roster: Mapping[str, bytes]) -> Self:
+        folder.mkdir(mode=0o700, parents=True)
+        (folder / "policy.toml").write_text(tomli_w.dumps(policy.model_dump(exclude_none=True)), encoding="utf-8")
+        (folder / "roster.json").write_text(
+            json.dumps({name: keys.hex() for name, keys in roster.items()}), encoding="utf-8"
+        )
+        (folder / "identity.key").touch(mode=0o600)
+        (folder / "identity.key").write_bytes(secret)
+        return cls(folder)
+
+    @cached_property
+    def policy(self) -> Policy:
+        return Policy.model_validate(tomllib.loads((self.folder / "policy.toml").read_text(encoding="utf-8")))
+
+    @cached_property
+    def identity(self) -> Identity:
+        roster = json.loads((self.folder / "roster.json").read_bytes())
+        return Identity(
+            (self.folder / "identity.key").read_bytes(), {name: bytes.fromhex(keys) for name, keys in roster.items()}
+        )
+
+    @property
+    def ledger(self) -> Ledger:
+        return Ledger(self.folder / LEDGER)
+
+    @property
+    def log(self) -> ReleaseLog:
+        return ReleaseLog(self.folder / LOG)
+
+    def __reduce__(self) -> tuple[type, tuple[Path]]:
+        """Loaded keys stay in their process."""
+        return type(self), (self.folder,)
