@@ -4,6 +4,7 @@ import argparse
 import tempfile
 import time
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import numpy as np
@@ -27,7 +28,7 @@ _SHARED = {"epsilon": 1, "secure-aggregation": True}
 # Only the protected entity may have a history. The dates are stated, since a private split must be public.
 _HANDBOOK = {"entities": "TERMINAL_ID", "ignore": "CUSTOMER_ID", "validate-from": "2018-07-31"}
 _ULB = {"test-from": 145_248, "validate-from": 131_000}
-_CASES = [
+_CASES: list[tuple[str, str, dict[str, Any]]] = [
     ("ulb", "epsilon 1, shared noise", _ULB | _SHARED),
     ("ulb", "epsilon 3, own noise", _ULB | {"epsilon": 3}),
     ("handbook", "epsilon 1, shared noise", _HANDBOOK | _SHARED),
@@ -43,11 +44,10 @@ def quality(folder: Path, scratch: Path) -> None:
             for seed in range(3)
         ]
         precisions, privacy = [each["federated"]["average_precision"] for each in runs], runs[0]["privacy"]
-        print(
-            f"{name}, {title}: average precision {np.mean(precisions):.3f} ({' '.join(f'{p:.3f}' for p in precisions)}),"
-            f" epsilon {privacy['epsilon']:.3f} for each {privacy['unit']}, {privacy['epsilon_own_noise']:.2f} on own noise",
-            flush=True,
-        )
+        each = " ".join(f"{precision:.3f}" for precision in precisions)
+        print(f"{name}, {title}: average precision {np.mean(precisions):.3f} ({each})")
+        spent, own = privacy["epsilon"], privacy["epsilon_own_noise"]
+        print(f"  epsilon {spent:.3f} for each {privacy['unit']}, and {own:.2f} on a bank's own noise", flush=True)
 
 
 def canaries(folder: Path, scratch: Path) -> None:

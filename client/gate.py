@@ -1,6 +1,6 @@
 """The gate that every reply passes on its way out of the institution. It is a Flower mod.
 
-An answer is held to the policy and to its declaration, charged and noised, masked, and logged, in that order.
+An answer is held to the policy, charged and noised, held to its declaration, masked, and logged, in that order.
 """
 
 import logging
@@ -95,7 +95,7 @@ class _Passage:
             return RecordDict({MASKING: ConfigRecord(steps[request.question](self._masker(), self._said))})
 
         masked = request.plan.study.privacy.secure_aggregation
-        fixed = self._fixed_point(from_record(self._ask().array_records["arrays"]))
+        fixed = self._fixed_point()
         self._entry |= {"shapes": {name: array.shape for name, array in fixed.items()}, "masked": masked}
         if not masked:
             return RecordDict({"arrays": to_record(fixed)})
@@ -123,24 +123,28 @@ class _Passage:
         return policy.refusal(self._site, self._request.plan.study) if self._site else None
 
     def _masker(self) -> masking.Masker:
-        return masking.Masker(self._own.identity, self._state, self._request, self._own.policy.min_cohort)
+        return masking.Masker(self._own.identity, self._state, self._request)
 
     @property
     def _run(self) -> str:
         """The study is part of a run's name, since it decides which releases are about different units."""
-        return f"{self._context.run_id}-{digest(self._request.study).hex()[:32]}"
+        return f"{self._context.run_id}/{digest(self._request.study).hex()[:32]}"
 
     @property
     def _limits(self) -> Limits:
         privacy, own = self._request.plan.study.privacy, self._own.policy
         return Limits(privacy.epsilon or 0, privacy.delta, own.total_epsilon, own.max_delta)
 
-    def _fixed_point(self, answer: Arrays) -> Arrays:
+    def _answer(self) -> Arrays:
+        return from_record(self._ask().array_records["arrays"])
+
+    def _fixed_point(self) -> Arrays:
         release, budget = self._request.release, self._request.plan.budget
         if budget is None:
-            fixed = release.to_fixed_point(answer)
+            fixed = release.to_fixed_point(self._answer())
             check_update(release, fixed)
             return fixed
+        # Charged before the rows are touched, so that not even a failure comes free.
         members = self._own.identity.members
         spend, noise = budget.spends[release.name], budget.member_noise(release, members)
         self._entry["epsilon"] = self._own.ledger.charge(
@@ -153,6 +157,6 @@ class _Passage:
                 name: np.clip(
                     np.nan_to_num(values) + noise * randomness.gaussian(values.shape), -limit[name], limit[name]
                 )
-                for name, values in answer.items()
+                for name, values in self._answer().items()
             }
         )

@@ -81,7 +81,10 @@ class Institution:
     def withheld(self, plan: Plan) -> list[Part]:
         """The parts with too few rows to speak of. A private run has none: the silence itself would tell."""
         fewest = self.site.policy.min_rows if self.site and plan.study.privacy.epsilon is None else 0
-        return [part for part, own in self.samples(plan).items() if 0 < np.isfinite(own["label"]).sum() < fewest]
+        counts = {
+            part: (len(own["label"]), np.isfinite(own["label"]).sum()) for part, own in self.samples(plan).items()
+        }
+        return [part for part, both in counts.items() if any(0 < count < fewest for count in both)]
 
     def _shareable(self, plan: Plan) -> Samples:
         withheld = self.withheld(plan)

@@ -47,11 +47,10 @@ def join(state: MutableMapping[str, Any]) -> bytes:
 
 
 class Masker:
-    def __init__(self, identity: Identity, state: MutableMapping[str, Any], request: Request, min_cohort: int) -> None:
+    def __init__(self, identity: Identity, state: MutableMapping[str, Any], request: Request) -> None:
         """`state` lasts for the run. Lists that are indexed by member hold empty bytes for absent ones."""
         self._identity, self._state, self._request = identity, state, request
         self._threshold = fewest_survivors(identity.members, request.plan.study.strategy.quorum)
-        self._fewest = max(self._threshold, min_cohort)
 
     @_checked()
     def offer(self, said: Fields) -> Fields:
@@ -85,7 +84,7 @@ class Masker:
         _require(state["study"] == digest(self._request.study) and len(keys) == me.members)
         _require(state["offered step"] == step > state.get("step", 0) and keys[me.number] == state["offered key"])
         peers = {peer: key for peer, key in enumerate(keys) if key and peer != me.number}
-        _require(len(peers) + 1 >= self._fewest and len({*peers.values(), keys[me.number]}) == len(peers) + 1)
+        _require(len(peers) + 1 >= self._threshold and len({*peers.values(), keys[me.number]}) == len(peers) + 1)
         for peer, key in peers.items():
             me.verify(peer, said["signatures"][peer], self._about(step, peer, key))
 
@@ -103,7 +102,7 @@ class Masker:
         state, alive = self._state, [bool(each) for each in said["survivors"]]
         _require(state["phase"] == "masked" and state["study"] == digest(self._request.study))
         _require(all(key or not lives for key, lives in zip(state["keys"], alive, strict=True)))
-        _require(alive[self._identity.number] and sum(alive) >= self._fewest)
+        _require(alive[self._identity.number] and sum(alive) >= self._threshold)
         # Two sums of the same repeatable arrays over different members could be subtracted.
         state.setdefault(f"cohort of {state['question']}", alive)
         state.update({"survivors": alive, "phase": "confirmed"})
@@ -118,8 +117,8 @@ class Masker:
         _require(state["phase"] == "confirmed" and state["study"] == digest(self._request.study))
         alive, statement = state["survivors"], self._survival()
         signed = {peer: signature for peer, signature in enumerate(said["signatures"]) if signature and alive[peer]}
-        _require(len(signed) >= self._fewest)
-        for peer in list(signed)[: self._fewest]:
+        _require(len(signed) >= self._threshold)
+        for peer in list(signed)[: self._threshold]:
             me.verify(peer, signed[peer], statement)
 
         size = shamir.SHARE_BYTES

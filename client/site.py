@@ -1,4 +1,4 @@
-"""An institution's own folder: its policy, keys, roster, ledger and log. No request can name or change them."""
+"""An institution's own folder: its policy, contract, keys, roster, ledger and log. No request can name or change them."""
 
 import json
 import tomllib
@@ -13,6 +13,7 @@ import tomli_w
 from client.identity import Identity
 from client.privacy.ledger import Ledger
 from client.release_log import LEDGER, LOG, ReleaseLog
+from shared.study.contract import Contract
 from shared.study.privacy import Policy
 
 
@@ -21,12 +22,15 @@ class Site:
     folder: Path
 
     @classmethod
-    def create(cls, folder: Path, policy: Policy, secret: bytes, roster: Mapping[str, bytes]) -> Self:
+    def create(
+        cls, folder: Path, policy: Policy, contract: Contract, secret: bytes, roster: Mapping[str, bytes]
+    ) -> Self:
         folder.mkdir(mode=0o700, parents=True)
         (folder / "policy.toml").write_text(tomli_w.dumps(policy.model_dump(exclude_none=True)), encoding="utf-8")
         (folder / "roster.json").write_text(
             json.dumps({name: keys.hex() for name, keys in roster.items()}), encoding="utf-8"
         )
+        (folder / "contract.json").write_text(contract.model_dump_json(), encoding="utf-8")
         (folder / "identity.key").touch(mode=0o600)
         (folder / "identity.key").write_bytes(secret)
         return cls(folder)
@@ -34,6 +38,10 @@ class Site:
     @cached_property
     def policy(self) -> Policy:
         return Policy.model_validate(tomllib.loads((self.folder / "policy.toml").read_text(encoding="utf-8")))
+
+    @cached_property
+    def contract(self) -> Contract:
+        return Contract.model_validate_json((self.folder / "contract.json").read_bytes())
 
     @cached_property
     def identity(self) -> Identity:

@@ -107,7 +107,7 @@ def _train_stage(grid: SummingGrid, model: Request, progress: Progress) -> Train
             late = late + aggregate.weights
         progress.step("Training", number, settings.rounds)
     if model.plan.budget:  # the mean of the later rounds has less noise than any one, and costs nothing
-        model = replace(model, weights=np.float32(late / (settings.rounds - settings.rounds // 2)))
+        model = replace(model, weights=np.asarray(late / (settings.rounds - settings.rounds // 2), np.float32))
 
     answer = _validate(grid, model)
     validation = model.plan.histogram(answer.arrays)

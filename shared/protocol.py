@@ -25,6 +25,7 @@ class Refusal(StrEnum):
     FAILED = "it failed; its own log says why"
     UNAVAILABLE = "it is unavailable"
     UNSAFE_MASKING = "it was asked to mask or unmask in a way that is not safe"
+    CONTRACT = "it has agreed to another data contract"
     DETECTOR = "its policy does not allow this detector"
     UNMASKED = "its policy requires secure aggregation"
     SINGLE_UPDATES = "its policy does not let a strategy see its own update"

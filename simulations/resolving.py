@@ -73,6 +73,8 @@ def _resolve_split(table: pd.DataFrame, study: Study) -> Study:
     """Turn shares into times, which every bank can then apply by itself."""
     contract, split = study.data, study.split
     if contract.time is None:
+        if split.train_from or split.train_until or split.validate_from or split.test_from:
+            raise InputError("A split by time needs a time column. Name it with --time.")
         return study
     times = np.sort(table[contract.time].to_numpy()[table[contract.label].notna()])
     span = f"The labelled rows run from {spell(times[0], contract)} to {spell(times[-1], contract)}."

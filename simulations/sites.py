@@ -31,7 +31,9 @@ def fresh_sites(study: Study, banks: Sequence[Institution], records: Path | None
         folders = [Path(scratch, bank_folder(number, bank.name)) for number, bank in enumerate(banks, start=1)]
         try:
             for bank, folder in zip(banks, folders, strict=True):
-                bank.site = Site.create(folder, policy, secrets[bank.name], roster)
+                bank.site = Site.create(folder, policy, study.data, secrets[bank.name], roster)
+                if study.privacy.epsilon:
+                    bank.site.ledger.create()
             yield
         finally:
             for bank in banks:

@@ -34,9 +34,15 @@ def source_key(study: Study) -> str:
     generated = (
         None
         if settings.data
-        else (settings.rows, settings.banks, study.seed, settings.partition is None, not study.privacy.epsilon)
+        else (settings.rows, _issuers(study), study.seed, settings.partition is None, not study.privacy.epsilon)
     )
     return repr((settings.data, generated, study.data, partition_column(study), settings.partition in (None, "files")))
+
+
+def _issuers(study: Study) -> int:
+    """The generator's own banks. Under any other partition the same rows are dealt, however many banks there are."""
+    settings = study.simulation
+    return (settings.banks if settings.partition in (None, "column:bank") else None) or DEFAULT_BANKS
 
 
 def partition_column(study: Study) -> str | None:
@@ -64,7 +70,7 @@ def read_source(study: Study) -> Source:
         raws = [read_table(file, study.data) for file in files]
         decided: dict[str, Any] = {"data": path} | ({"partition": "files"} if path.is_dir() and not partition else {})
     else:
-        raws = [generate_transactions(rows=settings.rows, banks=settings.banks or DEFAULT_BANKS, seed=study.seed)]
+        raws = [generate_transactions(rows=settings.rows, banks=_issuers(study), seed=study.seed)]
         raws[0].attrs["source"] = "the generated data (give your own with --data FILE)"
         ignore = tuple(dict.fromkeys((*ROLES["ignore"], "bank", *study.data.ignore)))
         decided = {} if partition else {"partition": "column:bank"}
@@ -87,8 +93,8 @@ def read_source(study: Study) -> Source:
         owners = pd.api.types.union_categoricals([categories(raw, name) for raw in raws], sort_categories=True)
         if name.casefold() == study.data.label.casefold():
             raise InputError("A bank for each label would hold one class only. For uneven rates use --partition label.")
-        roles = (contract.time, contract.amount, *contract.entities, *contract.ignore)
-        if name.casefold() not in {role.casefold() for role in roles if role}:
+        taken = (contract.time, contract.amount, *contract.entities, *contract.ignore)
+        if name.casefold() not in {role.casefold() for role in taken if role}:
             contract = contract.model_copy(update={"ignore": (*contract.ignore, name)})
     elif study.simulation.partition == "files":
         owners = pd.Categorical.from_codes(np.repeat(np.arange(len(raws)), [len(raw) for raw in raws]), _names(files))

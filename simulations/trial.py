@@ -85,7 +85,7 @@ def federate(
         privacy, silent = privacy_record(plan, banks), [bank.name for bank in banks if bank.withheld(plan)]
     if silent:
         progress.note(
-            f"{len(silent)} of the banks have under {study.policy.min_rows} rows in a period, and sent nothing about them."
+            f"{len(silent)} of the banks sent nothing about a period with under {study.policy.min_rows} rows."
         )
     # A simulation holds the rows, so it can measure what noise or silence hides from the coordinator.
     figures, test = (

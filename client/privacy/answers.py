@@ -8,13 +8,17 @@ import torch
 from client.privacy.clipping import clipped_sum
 from client.privacy.units import UnitSampler, capped
 from client.split import Part, Samples
-from shared.detectors.interface import Batch, as_batch
+from shared.detectors.interface import FRAUD_ODDS, Batch, as_batch
 from shared.detectors.weights import initial_network, pick_device, set_weights
 from shared.plan import CENSUS, TEST, TRAIN, VALIDATE
 from shared.privacy.histogram import private_counts
-from shared.protocol import Request, unpack_facts
+from shared.protocol import Refusal, RefusedError, Request, unpack_facts
 from shared.sums.release import Arrays
 from shared.sums.survey import labelled
+
+
+def _forms(facts: Arrays) -> dict[str, object]:
+    return {name: (array.shape, array.dtype) for name, array in facts.items()}
 
 
 class PrivateAnswers:
@@ -35,6 +39,7 @@ class PrivateAnswers:
             if question == survey.release.name:
                 return survey.answer(self._bounded(Part.TRAIN), self._facts)
         assert request.weights is not None
+        self._check_facts()
         set_weights(self._network, request.weights)
         if question == TRAIN:
             return {"change": -self._gradient(float(request.options["normal-rate"]))}
@@ -43,6 +48,18 @@ class PrivateAnswers:
             self._network, as_batch(detector.encode(samples, self._facts), self._device), self._facts
         )
         return {"histogram": private_counts(risks, samples["label"])}
+
+    def _check_facts(self) -> None:
+        """Misshapen facts would fail for some numbers of rows and not others, and the failure would tell."""
+        if _forms(self._facts) != self._expected_forms:
+            raise RefusedError(Refusal.UNKNOWN_REQUEST)
+
+    @cached_property
+    def _expected_forms(self) -> dict[str, object]:
+        facts = {FRAUD_ODDS: np.ones(1)}
+        for survey in self._plan.detector.surveys:
+            facts |= survey.conclude(survey.release.total([]), facts)
+        return _forms(facts)
 
     def _bounded(self, part: Part) -> Arrays:
         study = self._plan.study

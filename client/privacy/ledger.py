@@ -51,18 +51,22 @@ class Ledger:
         with self._transaction() as database:
             return _total(_runs(database, trusting=trusting), delta)
 
+    def create(self) -> None:
+        """Only this makes a ledger. One that has gone missing is an error, and not a fresh budget."""
+        with closing(sqlite3.connect(self._path)) as database:
+            database.execute("CREATE TABLE spends (run, unit_group, rate, multiplier, sharers)")
+            database.execute(f"PRAGMA user_version = {LEDGER_FORMAT}")
+
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
         """Exclusive, so that two runs at once cannot both take the last of the budget."""
+        existing = f"{self._path.absolute().as_uri()}?mode=rw"
         try:
-            with closing(sqlite3.connect(self._path, timeout=60, isolation_level=None)) as database:
+            with closing(sqlite3.connect(existing, timeout=60, isolation_level=None, uri=True)) as database:
                 database.execute("PRAGMA synchronous = EXTRA")
                 database.execute("BEGIN IMMEDIATE")
                 (stated,) = database.execute("PRAGMA user_version").fetchone()
-                if stated == 0:
-                    database.execute("CREATE TABLE spends (run, unit_group, rate, multiplier, sharers)")
-                    database.execute(f"PRAGMA user_version = {LEDGER_FORMAT}")
-                elif stated != LEDGER_FORMAT:
+                if stated > LEDGER_FORMAT:
                     raise InputError(f"The ledger {self._path} has format {stated}. Upgrade fedfraud.")
                 yield database
                 database.execute("COMMIT")
@@ -83,6 +87,9 @@ def _total(runs: Runs, delta: float) -> float:
 
 
 def _check(runs: Runs, run: str, more: Spends, limits: Limits) -> float:
+    # A run is named `number/study`. Changing the study must not restart its epsilon.
+    if any(other != run and other.partition("/")[0] == run.partition("/")[0] for other in runs):
+        raise OverBudgetError
     runs[run].update(more)
     epsilon = to_epsilon(run_divergence(runs[run]), limits.run_delta)
     # Written so that NaN is over budget too.

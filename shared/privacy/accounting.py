@@ -67,7 +67,7 @@ def calibrate(releases: Mapping[str, tuple[Release, int]], privacy: Privacy, *, 
         rate = privacy.sampling_rate if release.sampled else 1.0
         # A release costs about times x (rate / multiplier) squared, and each is to cost its share.
         shapes[name] = Spend(release.part if apart else "all", rate, rate * math.sqrt(times / release.budget_share))
-    spends = {}
+    spends: dict[str, Spend] = {}
     for group in {shape.group for shape in shapes.values()}:
         names = [name for name, shape in shapes.items() if shape.group == group]
         scale = _least_scale(tuple((shapes[name], releases[name][1]) for name in names), privacy)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from shared.privacy.accounting import Spend, Spends, calibrate
-from shared.study.privacy import fewest_survivors
+from shared.study.privacy import fewest_survivors, most_colluders
 from shared.study.settings import Study
 from shared.sums.release import Arrays, Release
 
@@ -35,7 +35,7 @@ class Budget:
     def sharers(self, members: int) -> int:
         """How many members' noise is sure to be in a sum, unknown to the coordinator."""
         privacy = self._study.privacy
-        if not privacy.secure_aggregation:
+        if not privacy.secure_aggregation or privacy.colluders > most_colluders(members, self._study.strategy.quorum):
             return 1
         return max(1, fewest_survivors(members, self._study.strategy.quorum) - privacy.colluders)
 

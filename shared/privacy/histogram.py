@@ -4,13 +4,13 @@ import numpy as np
 
 from shared.sums.scores import FINE_BINS, RiskHistogram, risk_at
 
-_EDGES = np.array([-12, -8, -6, -5, -4, -3, -2, -1, 0, 1, 2, 12], float)
+_EDGES = np.array([-20, -10, -8, -6, -5, -4, -2, 0, 16], float)
 BINS = len(_EDGES) - 1
 
 
 def private_counts(risks: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Every row lands in exactly one cell, whatever its risk."""
-    cells = labels.astype(np.intp) * BINS + np.digitize(np.nan_to_num(risks), _EDGES[1:-1])
+    cells = (labels == 1) * BINS + np.digitize(np.nan_to_num(risks), _EDGES[1:-1])
     return np.bincount(cells, minlength=2 * BINS).reshape(2, BINS)
 
 

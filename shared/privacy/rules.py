@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from shared.study.privacy import MIN_COHORT, ROW, fewest_survivors
+from shared.study.privacy import MIN_COHORT, ROW, fewest_survivors, most_colluders
 
 if TYPE_CHECKING:
     from shared.study.settings import Study
@@ -12,6 +12,7 @@ PRIVATE_DEFAULTS: dict[str, Any] = {
     "training.keep": "last",
     "features.evidence": False,
     "strategy.name": "fedadam",
+    "strategy.server-learning-rate": 0.02,
 }
 """What an epsilon changes, unless the user says otherwise. Each detector adds its own."""
 
@@ -56,6 +57,6 @@ def consortium_objection(study: "Study", members: int) -> str | None:
         )
     if round(study.strategy.participation * members) < fewest:
         return f"A masked sum needs {fewest} of the {members} banks, and fewer would be asked. Raise participation."
-    if privacy.epsilon and privacy.colluders >= fewest:
-        return f"A sum may have as few as {fewest} members, so {privacy.colluders} cannot collude. Lower colluders."
+    if privacy.epsilon and privacy.colluders > (most := most_colluders(members, study.strategy.quorum)):
+        return f"Masking among {members} banks withstands {most} colluders. Lower colluders, or raise the quorum."
     return None

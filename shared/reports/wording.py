@@ -65,7 +65,8 @@ def privacy_statement(metrics: dict[str, Any]) -> list[str]:
     )
     if privacy["secure_aggregation"]:
         said.append(
-            f"The banks shared the noise, which assumes that the masking holds and that at most {privacy['colluders']} of "
-            f"them side with the coordinator. On a bank's own noise alone, epsilon is {privacy['epsilon_own_noise']:.3g}."
+            "The banks shared the noise, which assumes that the masking holds and that at most "
+            f"{privacy['colluders']} of them side with the coordinator. "
+            f"On a bank's own noise alone, epsilon is {privacy['epsilon_own_noise']:.3g}."
         )
     return [*said, "The figures shown here were measured on the rows, as only a simulation can, and are not covered."]

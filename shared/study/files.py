@@ -24,7 +24,10 @@ _SHORTHANDS = {
 
 # A written study holds values that followed from others. Overriding a cause lets its effect follow afresh.
 _FOLLOWS = {
-    "split.validate-from": {"split.test-from", "split.test-share", "split.train-until", "split.validation-share"},
+    "split.validate-from": {
+        *("split.test-from", "split.test-share", "split.train-from", "split.train-until"),
+        *("split.validation-share", "data.label-delay"),
+    },
     "split.test-from": {"split.test-share"},
 }
 
@@ -130,6 +133,11 @@ def _validate(tables: dict[str, Any], overrides: Mapping[str, Any], *, afresh: b
     stale = {key for key, causes in _FOLLOWS.items() if causes & given.keys()}
     if str(given.get("simulation.partition")).startswith(("column:", "files")):
         stale.add("simulation.banks")
+    # So it is with a preset's values, and an epsilon's: another choice must not inherit them.
+    if given.get("detector.preset") not in (None, settings.get("detector.preset")) and "detector.preset" in settings:
+        stale |= detector_settings(detector).paper().keys()
+    if given.get("privacy.epsilon") and "privacy.epsilon" not in settings and "detector.preset" in settings:
+        stale |= private_defaults(detector).keys()
     settings = {key: value for key, value in settings.items() if not (afresh and key in stale)} | given
     if settings.get("detector.preset") == "paper":
         settings = detector_settings(detector).paper() | settings

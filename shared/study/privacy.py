@@ -19,11 +19,11 @@ class Privacy(Section):
     """What is protected: `row`, or the name of the entity column. Unset, the entity if there is one."""
     rows_per_entity: int = Field(4, ge=1, le=10_000)
     """The most rows of one protected entity in a statistic. Noise grows with it."""
-    sampling_rate: float = Field(0.5, gt=0, le=1)
+    sampling_rate: float = Field(0.5, ge=1e-4, le=1)
     """The chance that a fraud is in a private round. Every unit is accounted at this rate."""
-    normals_per_fraud: float = Field(20, gt=0)
+    normals_per_fraud: float = Field(60, gt=0)
     """Normal rows are sampled at a lower rate, so that a private round has about this many for each fraud."""
-    clip: float = Field(1.0, gt=0, le=100)
+    clip: float = Field(2.0, ge=1e-3, le=100)
     """The longest that one unit's gradient may be."""
     secure_aggregation: bool = False
     """Mask every answer, so that the coordinator learns only sums."""
@@ -37,7 +37,7 @@ class Policy(Section):
     require_secure_aggregation: bool = False
     """Refuse runs whose answers are not masked."""
     min_cohort: int = Field(MIN_COHORT, ge=MIN_COHORT)
-    """Help to unmask a sum only if it has this many contributors."""
+    """Refuse a masked run in which a sum could have fewer contributors. A higher `quorum` raises that number."""
     max_epsilon: float | None = Field(None, gt=0)
     """Refuse runs with a larger epsilon, or with none."""
     total_epsilon: float | None = Field(None, gt=0)
@@ -57,3 +57,8 @@ class Policy(Section):
 def fewest_survivors(members: int, quorum: float) -> int:
     """The smallest sum that members will unmask. It is also the threshold of their secret shares."""
     return max(MIN_COHORT, 2 * members // 3 + 1, math.ceil(round(quorum * members, 9)))
+
+
+def most_colluders(members: int, quorum: float) -> int:
+    """With more, two different lists of survivors could both be signed, and one member unmasked."""
+    return 2 * fewest_survivors(members, quorum) - members - 1

@@ -210,9 +210,6 @@ class Study(Section):
         for window in self.features.windows:
             if self.data.seconds(window) <= 0:
                 raise ValueError(f"the history window {window!r} is empty.")
-        split = self.split
-        if self.data.time is None and (split.train_from or split.train_until or split.validate_from or split.test_from):
-            raise ValueError("a split by time needs a time column. Name it with --time.")
         if reason := objection(self):
             raise ValueError(reason)
         return self

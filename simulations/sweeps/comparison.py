@@ -1,5 +1,6 @@
 """What a sweep's runs show. Runs with one seed share their rows, partition and start, so they are compared in pairs."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -53,8 +54,13 @@ class Cell:
     def figure(self, model: str, key: str) -> dict[int, float]:
         return {seed: value for seed, run in self.runs.items() if (value := run.get(model, {}).get(key)) is not None}
 
-    def estimate(self, model: str = "federated", key: str = "average_precision") -> Estimate | None:
-        return Estimate.of(list(self.figure(model, key).values()))
+    @property
+    def precisions(self) -> dict[int, float]:
+        """By seed, the average precision of what banks would use: their fine-tuned models, where a run has them."""
+        return self.figure("federated", "average_precision") | self.figure("fine_tuned", "average_precision")
+
+    def estimate(self, model: str | None = None, key: str = "average_precision") -> Estimate | None:
+        return Estimate.of(list((self.figure(model, key) if model else self.precisions).values()))
 
 
 def _named(values: list[tuple[str, str]]) -> str:
@@ -82,6 +88,8 @@ class Contest:
         if cell is self.best:
             return "highest"
         gap = self.gaps.get(cell.name)
+        if self.best and cell.precisions == self.best.precisions:
+            return "identical"
         if gap is None or gap.margin is None:
             return "cannot tell"
         return "clearly worse" if gap.mean + gap.margin < 0 else "within noise"
@@ -93,9 +101,9 @@ class Contest:
             return f"{lead}No run has a quality figure: they failed, or the test rows hold no frauds."
         by_verdict = {
             verdict: [cell for cell in self.cells if self.verdict(cell) == verdict]
-            for verdict in ("clearly worse", "within noise", "cannot tell")
+            for verdict in ("clearly worse", "within noise", "cannot tell", "identical")
         }
-        worse, alike, unknown = (_listed(cells) for cells in by_verdict.values())
+        worse, alike, unknown, same = (_listed(cells) for cells in by_verdict.values())
         figure = f"average precision {top.mean:.3f}"
         if not worse and alike:
             text = f"The differences are within noise. The highest mean is for {self.best.name} ({figure})."
@@ -103,6 +111,10 @@ class Contest:
             text = f"The highest mean is for {self.best.name} ({figure})."
             text += f" That is clearly better than {worse}." * bool(worse)
             text += f" Its lead over {alike} is within noise." * bool(alike)
+        text += f" It is identical to {same}: that change has no effect on this figure here." * bool(same)
+        tested = [cell.figure("federated", "test_frauds") for cell in self.cells]
+        if any(len({each[seed] for each in tested if seed in each}) > 1 for seed in self.best.runs):
+            text += " These settings are tested on different rows, so some of any gap may come from that."
         return lead + text + f" There are too few runs to compare it with {unknown}." * bool(unknown)
 
 
@@ -119,14 +131,20 @@ def contests(cells: Sequence[Cell]) -> list[Contest]:
 
 
 def _contest(cells: list[Cell]) -> Contest:
-    precisions = {cell.name: cell.figure("federated", "average_precision") for cell in cells}
+    precisions = {cell.name: cell.precisions for cell in cells}
     measured = [cell for cell in cells if precisions[cell.name]]
-    best = max(measured, key=lambda cell: np.mean(list(precisions[cell.name].values())), default=None)
+    # Ranked on the seeds that all share, or a setting could win by failing on the hardest seed.
+    shared = set.intersection(*(set(precisions[cell.name]) for cell in measured)) if measured else set()
+    best = max(
+        measured,
+        key=lambda cell: np.mean([precisions[cell.name][s] for s in shared or precisions[cell.name]]),
+        default=None,
+    )
     top = precisions[best.name] if best else {}
+    # The highest is picked after the fact, so any pair might have been the one compared.
+    pairs = max(1, math.comb(len(cells), 2))
     gaps = {
-        name: Estimate.of(
-            [value - top[seed] for seed, value in own.items() if seed in top], comparisons=max(1, len(cells) - 1)
-        )
+        name: Estimate.of([value - top[seed] for seed, value in own.items() if seed in top], comparisons=pairs)
         for name, own in precisions.items()
     }
     return Contest(cells, best, gaps)
@@ -135,7 +153,7 @@ def _contest(cells: list[Cell]) -> Contest:
 def contest_table(contest: Contest) -> list[list[str]]:
     """A header, and a row for each cell."""
     cells = contest.cells
-    others = {"fine_tuned": "Fine-tuned", "alone": "Alone", "pooled": "Pooled"}
+    others = {"alone": "Alone", "pooled": "Pooled"}
     others = {model: title for model, title in others.items() if any(cell.estimate(model) for cell in cells)}
 
     def mean(cell: Cell, model: str, key: str, form: str, unit: float = 1) -> str:

@@ -35,7 +35,7 @@ def with_options(study: Study, options: Iterable[str], seeds: int | None) -> Stu
     own = {
         key: values for key, values in study.sweep.vary.items() if full_key(key, study.detector.name) not in replaced
     }
-    return override(study, {"sweep.vary": own | vary, "seeds": study.sweep.seeds if seeds is None else seeds})
+    return override(study, {"sweep.vary": vary | own, "seeds": study.sweep.seeds if seeds is None else seeds})
 
 
 def expand(study: Study, progress: Progress) -> list[Run]:
@@ -50,6 +50,7 @@ def expand(study: Study, progress: Progress) -> list[Run]:
 
     # Baselines would take most of a sweep's time, and most sweeps compare federated runs with each other.
     base: dict[str, Any] = {} if "baselines" in study.simulation.model_fields_set else {"baselines": "none"}
+    base |= {"banks": study.simulation.banks} if study.simulation.banks else {}
     base |= {"sweep.vary": {}, "sweep.variants": {}}
     cells = []
     for names in product(*axes.values()):

@@ -44,7 +44,7 @@ def findings(compared: list[Contest]) -> list[str]:
 
 def _saving(contest: Contest) -> str | None:
     """Where quality cannot decide, traffic can."""
-    alike = [cell for cell in contest.cells if contest.verdict(cell) in ("highest", "within noise")]
+    alike = [cell for cell in contest.cells if contest.verdict(cell) in ("highest", "within noise", "identical")]
     sent = {cell.name: estimate.mean for cell in alike if (estimate := cell.estimate("run", "bytes_sent"))}
     if contest.best is None:
         return None

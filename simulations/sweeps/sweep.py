@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from client.institution import Institution
+from shared.detectors.weights import pick_device
 from shared.errors import FedfraudError
 from shared.progress import Progress
 from shared.study.files import override
@@ -83,9 +84,11 @@ def sweep(study: Study, out: Path | None, *, progress: Progress) -> SweepResult:
     # Flower's runtime takes every core by itself. So does a single run, by spreading its banks.
     on_flower = any(each.simulation.engine == "flower" for each in studies)
     count = 1 if on_flower else min(worker_count(each, len(pending)) for each in studies)
+    # Nor can a process that has used a GPU fork.
+    spread = count == 1 and all(pick_device(each.training.device).type == "cpu" for each in studies)
     with results_folder(out):
         progress.step("Runs", len(results), len(set(ids)))
-        with Workers(_Runner(studies, deals, Progress(), alone=count == 1), count) as workers:
+        with Workers(_Runner(studies, deals, Progress(), alone=spread or on_flower), count) as workers:
             for index, result in workers.each(pending):
                 results[ids[index]] = result
                 if not isinstance(result, str):

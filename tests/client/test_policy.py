@@ -23,6 +23,7 @@ PRIVATE = {"epsilon": 2, "entities": "customer"}
     [
         ({"require_secure_aggregation": True}, Refusal.UNMASKED),
         ({"secure_aggregation": True, "min_cohort": 4}, Refusal.COHORT),
+        ({"secure_aggregation": True, "min_cohort": 6, "banks": 7, "partition": "iid"}, Refusal.COHORT),
         ({"max_epsilon": 1}, Refusal.EPSILON),
         ({"total_epsilon": 5}, Refusal.EPSILON),
         ({"max_epsilon": 1, **PRIVATE}, Refusal.EPSILON),
@@ -39,7 +40,9 @@ def test_a_policy_stops_a_run_before_round_one_and_any_request_made_regardless(c
     with fresh_sites(study, consortium.banks):
         nodes = Nodes(consortium.banks)
         with pytest.raises(RunError, match=f"bank-1 will not take part: {refusal}"):
-            coordinate(EmbeddedGrid(Workers(nodes, 1), [0] * 3), study, 3, Progress())
+            coordinate(
+                EmbeddedGrid(Workers(nodes, 1), [0] * len(consortium.banks)), study, len(consortium.banks), Progress()
+            )
         assert nodes(Message(Request("census", study.for_members()).content(), 2, "query")).error.reason == refusal
         assert [entry["refused"] for entry in consortium.banks[0].site.log.entries()] == [refusal] * 2
 
@@ -48,7 +51,7 @@ def test_a_bank_of_a_few_rows_says_nothing_about_them(consortium_of, payments, n
     payments["bank"] = payments.bank.astype(str).mask(payments.index % 1_000 == 999, "tiny")
     consortium = consortium_of(payments)
     metrics = federate(consortium, notes).metrics
-    assert metrics["federated"]["test_rows"] == metrics["run"]["rows"]["test"]["rows"] + 2
+    assert metrics["federated"]["test_rows"] == metrics["run"]["rows"]["test"]["rows"] + 1
     assert any("sent nothing" in note for note in notes.said)
     with fresh_sites(consortium.study, consortium.banks):
         text = plan_for(consortium.study.for_members()).text

@@ -1,7 +1,7 @@
 """Secure aggregation, with real members and a coordinator that tests can make dishonest."""
 
 import pickle
-from itertools import combinations
+from itertools import combinations, pairwise
 
 import numpy as np
 import pytest
@@ -178,16 +178,16 @@ def test_a_repeatable_release_is_unmasked_for_one_cohort_only(session):
 
 
 def test_training_survives_drop_outs_which_hide_that_rounds_counts(consortium_of):
-    metrics = federate(
-        consortium_of(**SEVEN | {"deadline": 60}, dropout=0.12, rounds=12, learning_rate=0.02), Progress()
-    ).metrics
-    curve = metrics["run"]["curve"]
-    assert {6, 7} <= {point["members"] for point in curve}
-    assert metrics["federated"]["roc_auc"] > 0.7
-    assert (
-        len({after["members"] for before, after in zip(curve, curve[1:]) if before["validation_average_precision"]})
-        == 1
+    settings = SEVEN | {"deadline": 60, "dropout": 0.1, "rounds": 8, "keep": "last"}
+    masked, plain = (
+        federate(consortium_of(**settings | {"secure_aggregation": on}), Progress()).outcome for on in (True, False)
     )
+    curve = masked.run["curve"]
+    assert {6, 7} <= {point["members"] for point in curve}
+    assert len({after["members"] for before, after in pairwise(curve) if before["validation_average_precision"]}) == 1
+    # Where the rows stay hidden an estimate weights the round, so the models are close and not equal.
+    assert masked.figures["roc_auc"] == pytest.approx(plain.figures["roc_auc"], abs=0.02)
+    np.testing.assert_allclose(get_weights(masked.model.network), get_weights(plain.model.network), atol=0.01)
 
 
 def swap_a_key(question, member, content):

@@ -132,3 +132,15 @@ def test_noise_and_single_seeds_are_said_to_be_so():
     assert contest(a=[0.5, 0.7], b=[0.6, 0.55]).finding().startswith("The differences are within noise")
     assert "too few runs" in contest(a=[0.5], b=[0.1]).finding()
     assert "No run has a quality figure" in contest(a=[None], b=[]).finding()
+
+
+def test_a_setting_with_no_effect_is_said_to_have_none_and_a_failure_cannot_win():
+    assert "identical to b" in contest(a=[0.5, 0.6], b=[0.5, 0.6]).finding()
+    assert contest(a=[0.9, 0.91, 0.3], b=[0.8, 0.81]).best.name == "a"
+
+
+def test_each_cell_gets_its_own_preset_and_an_option_is_what_is_compared():
+    runs = expand(with_options(load_study(None, {"preset": "paper"}), ["preset=default,paper"], 1), Progress())
+    assert [run.study.strategy.name for run in runs] == ["fedavgm", "fedprox"]
+    narrowed = with_options(load_study(ready_studies()["strategies"]), ["strategy=fedavg,median"], 1)
+    assert list(narrowed.sweep.vary) == ["strategy", "faulty-banks"]

@@ -24,7 +24,7 @@ from shared.errors import InputError, RunError
 from shared.plan import CENSUS, TRAIN, plan_for
 from shared.privacy.accounting import ORDERS, Spend, run_divergence, to_epsilon
 from shared.progress import Progress
-from shared.protocol import Refusal, Request, from_record, pack_facts
+from shared.protocol import Refusal, RefusedError, Request, from_record, pack_facts
 from shared.study.files import load_study, override
 from simulations.engines import embedded
 from simulations.simulate import simulate
@@ -49,7 +49,9 @@ def test_one_unit_moves_each_release_by_at_most_its_sensitivity(consortium_of, m
     # Every unit draws the same point, so the others are sampled alike with and without the new one.
     monkeypatch.setattr(randomness, "uniform", lambda count: np.full(count, 1e-9))
     (survey,) = plan.detector.surveys
-    facts = pack_facts(survey.conclude(Institution("a", table).answer(Request("ranges", plan.text)), {}))
+    facts = pack_facts(
+        survey.conclude(Institution("a", table).answer(Request("ranges", plan.text)), {}) | {"fraud_odds": np.ones(1)}
+    )
     weights, options = 3 * get_weights(initial_network(plan.detector)), {"normal-rate": 1.0}
 
     def answers(rows):
@@ -118,7 +120,8 @@ def test_noise_is_standard_normal():
 def test_a_sum_carries_the_noise_that_is_accounted(consortium_of, monkeypatch, masked):
     consortium, seen = consortium_of(**PRIVATE, banks=7, secure_aggregation=masked, partition="iid", ignore="bank"), {}
     monkeypatch.setattr(
-        "server.grid.without_faint_counts", lambda release, total, noise: seen.setdefault(release.name, total)
+        "server.grid.without_faint_counts",
+        lambda release, total, noise: {name: 0 * each for name, each in seen.setdefault(release.name, total).items()},
     )
     monkeypatch.setattr(
         Institution,
@@ -162,7 +165,8 @@ def test_a_runs_epsilon_covers_every_release_and_agrees_with_a_second_accountant
         entry for entry in map(json.loads, (folder / "releases.jsonl").read_text().split("\n")[1:]) if "shapes" in entry
     ]
     assert len(released) == sum(times for _, _, times in spends) == 14
-    assert 0.99 < metrics["privacy"]["epsilon"] == released[-1]["epsilon"] <= 1
+    assert 0.99 < metrics["privacy"]["epsilon"] <= 1
+    assert released[-1]["epsilon"] == pytest.approx(metrics["privacy"]["epsilon"])
     assert metrics["privacy"]["epsilon"] == pytest.approx(integrated_epsilon(spends, 1e-6), rel=1e-3)
     assert metrics["privacy"]["unit"] == "customer"
     assert metrics["alone"]["test_rows"] == metrics["federated"]["test_rows"]
@@ -232,6 +236,7 @@ def test_nothing_leaves_if_the_ledger_cannot_be_written(consortium_of):
 
 def test_runs_at_the_same_time_cannot_overspend(tmp_path):
     ledger, limits = Ledger(tmp_path / "ledger.sqlite"), Limits(9, 1e-6, 1, 1e-6)
+    ledger.create()
 
     def charged(run):
         try:
@@ -289,3 +294,34 @@ def test_planted_canaries_stay_within_epsilon_and_show_when_the_noise_is_off(tmp
     assert audit(tmp_path, confidence=0.9999) < 1
     monkeypatch.setattr(randomness, "gaussian", np.zeros)
     assert audit(tmp_path) > 1
+
+
+def test_misshapen_facts_are_refused_whatever_the_rows(consortium_of):
+    consortium = consortium_of(**PRIVATE)
+    plan, table = plan_for(consortium.study.for_members()), consortium.banks[0].table
+    weights = get_weights(initial_network(plan.detector))
+    for rows in (table, table[:0]):
+        with pytest.raises(RefusedError):
+            Institution("a", rows).answer(
+                Request("test", plan.text, pack_facts({"mean": np.ones((5, 1))}), weights=weights)
+            )
+
+
+def test_a_coordinator_can_change_neither_the_contract_nor_a_runs_study(consortium_of):
+    consortium = consortium_of(**PRIVATE)
+    with fresh_sites(consortium.study, consortium.banks):
+        embedded.EmbeddedGrid(None, [])
+        nodes = embedded.Nodes(consortium.banks)
+
+        def ask(**changes):
+            study = override(consortium.study, changes)
+            reply = nodes(Message(Request(CENSUS, study.for_members()).content(), 2, "query"))
+            return reply.error.reason if reply.has_error() else None
+
+        assert [ask(), ask(seed=1), ask(entities=()), ask(label="amount")] == [
+            None,
+            Refusal.BUDGET,
+            *[Refusal.CONTRACT] * 2,
+        ]
+        (consortium.banks[0].site.folder / "ledger.sqlite").unlink()
+        assert ask() == Refusal.FAILED
