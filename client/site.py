@@ -1,4 +1,4 @@
-"""An institution's own folder: its policy, contract, keys, roster, ledger and log. No request can name or change them."""
+"""An institution's own folder: its policy, contract, keys, roster, ledger and log. No request can change them."""
 
 import json
 import tomllib

@@ -21,7 +21,7 @@ class Privacy(Section):
     """The most rows of one protected entity in a statistic. Noise grows with it."""
     sampling_rate: float = Field(0.5, ge=1e-4, le=1)
     """The chance that a fraud is in a private round. Every unit is accounted at this rate."""
-    normals_per_fraud: float = Field(60, gt=0)
+    normals_per_fraud: float = Field(20, gt=0)
     """Normal rows are sampled at a lower rate, so that a private round has about this many for each fraud."""
     clip: float = Field(2.0, ge=1e-3, le=100)
     """The longest that one unit's gradient may be."""

@@ -1,5 +1,6 @@
 """The Siamese detector, as the one training loop sees it."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -40,7 +41,12 @@ class Detector(RowDetector):
 
     def network(self) -> SiameseNetwork:
         learn_prototypes = self._private and self.settings.contrastive_weight > 0
-        return SiameseNetwork(self.settings, self.encoding.width, learn_prototypes=learn_prototypes)
+        network = SiameseNetwork(self.settings, self.encoding.width, learn_prototypes=learn_prototypes)
+        if self._private and network.head is not None:
+            # Start at the sampled odds. Clipped gradients would spend the few rounds on finding them, and in
+            # doing so teach the network that unusual rows are the most normal of all.
+            torch.nn.init.constant_(network.head.bias, -math.log(self.study.privacy.normals_per_fraud))
+        return network
 
     def encode(self, samples: Arrays, facts: Arrays, *, training: bool = False) -> Arrays:
         inputs = super().encode(samples, facts, training=training)
