@@ -58,10 +58,15 @@ def canaries(folder: Path, scratch: Path) -> None:
 
 def masking(folder: Path, scratch: Path) -> None:
     settings = staged("ulb", folder, scratch) | {"baselines": "none"}
-    plain, masked = (
-        run(scratch, f"ULB, secure-aggregation={on}", settings | {"secure-aggregation": on}) for on in (False, True)
-    )
-    print(f"Secure aggregation adds {masked.seconds / plain.seconds - 1:.0%}")
+    seconds = [
+        [
+            run(scratch, f"ULB, secure-aggregation={on}", settings | {"secure-aggregation": on}).seconds
+            for on in (False, True)
+        ]
+        for _ in range(2)
+    ]
+    plain, masked = np.min(seconds, axis=0)
+    print(f"Secure aggregation adds {masked / plain - 1:.0%}, between the faster run of each")
 
 
 @one_thread()

@@ -1,7 +1,7 @@
 """The sum of per-sample gradients, each clipped, from one forward and one backward pass.
 
-Opacus's ghost norms give each sample's gradient length without forming the gradient. Its own ghost mode
-then runs a second backward pass; weighting the layers' saved inputs and output gradients needs none.
+This is ghost clipping: each sample's gradient length is found without forming the gradient. Opacus's ghost
+mode then runs a second backward pass; weighting the layers' saved inputs and output gradients needs none.
 """
 
 from collections.abc import Callable
@@ -50,18 +50,20 @@ def _passes(
 
 @torch.no_grad()
 def _add_clipped(sums: dict[Any, Tensor], passes: list[tuple[nn.Linear, Tensor, Tensor]], bound: float) -> None:
-    from opacus.grad_sample.linear import compute_linear_norm_sample
-
-    norms = [
-        norm for layer, inputs, out in passes for norm in compute_linear_norm_sample(layer, [inputs], out).values()
-    ]
-    # The margin covers rounding in single precision, and gradients too small for their squares to be held.
-    lengths = torch.stack(norms).norm(dim=0) + 1e-18 * sum(inputs.norm(dim=1) + 1 for _, inputs, _ in passes)
+    # One sample's gradient in a linear layer is an outer product, so its length is a product of two lengths.
+    # The margins cover rounding in single precision, and gradients too small for their squares to be held.
+    lengths = torch.stack(
+        [
+            (out.norm(dim=1) + 1e-18) * (inputs.norm(dim=1).square() + (layer.bias is not None)).sqrt()
+            for layer, inputs, out in passes
+        ]
+    ).norm(dim=0)
     factors = (bound * (1 - 1e-4) / lengths).clamp_max(1)
     sound = lengths.isfinite()
+    spoilt = not sound.all()
     for layer, inputs, out in passes:
         weighted = out * factors[:, None]
-        if not sound.all():  # one row must not be able to spoil the sum, or to show itself by doing so
+        if spoilt:  # one row must not be able to spoil the sum, or to show itself by doing so
             weighted, inputs = weighted[sound], inputs[sound]
         sums[layer.weight] += weighted.T @ inputs
         if layer.bias is not None:

@@ -53,5 +53,7 @@ class UnitSampler:
         self._ends, self._starts = ends.to_numpy(), ends.groupby(self._unit).shift(fill_value=0).to_numpy()
 
     def draw(self) -> np.ndarray:
-        points = randomness.uniform(self._units)[self._unit]
+        points = randomness.uniform(self._units)
+        if self._units < len(self._unit):
+            points = points.take(self._unit)
         return np.flatnonzero((self._starts <= points) & (points < self._ends))

@@ -28,6 +28,10 @@ class Estimate:
         error = np.std(values, ddof=1) / np.sqrt(len(values))
         return cls(float(np.mean(values)), float(error * stdtrit(len(values) - 1, 1 - 0.025 / comparisons)))
 
+    @property
+    def clearly_negative(self) -> bool:
+        return self.margin is not None and self.mean + self.margin < 0
+
     def spelt(self, form: str = ".3f") -> str:
         return format(self.mean, form) + ("" if self.margin is None else f" ± {self.margin:.3f}")
 
@@ -92,7 +96,11 @@ class Contest:
             return "identical"
         if gap is None or gap.margin is None:
             return "cannot tell"
-        return "clearly worse" if gap.mean + gap.margin < 0 else "within noise"
+        if gap.clearly_negative:
+            return "clearly worse"
+        # Calling this noise would make it look safer than a setting whose smaller gap is clear.
+        clear = [each.mean for each in self.gaps.values() if each and each.clearly_negative]
+        return "lower but unsteady" if clear and gap.mean < max(clear) else "within noise"
 
     def finding(self) -> str:
         condition = self.cells[0].condition
@@ -101,9 +109,9 @@ class Contest:
             return f"{lead}No run has a quality figure: they failed, or the test rows hold no frauds."
         by_verdict = {
             verdict: [cell for cell in self.cells if self.verdict(cell) == verdict]
-            for verdict in ("clearly worse", "within noise", "cannot tell", "identical")
+            for verdict in ("clearly worse", "within noise", "cannot tell", "identical", "lower but unsteady")
         }
-        worse, alike, unknown, same = (_listed(cells) for cells in by_verdict.values())
+        worse, alike, unknown, same, unsteady = (_listed(cells) for cells in by_verdict.values())
         figure = f"average precision {top.mean:.3f}"
         if not worse and alike:
             text = f"The differences are within noise. The highest mean is for {self.best.name} ({figure})."
@@ -111,6 +119,7 @@ class Contest:
             text = f"The highest mean is for {self.best.name} ({figure})."
             text += f" That is clearly better than {worse}." * bool(worse)
             text += f" Its lead over {alike} is within noise." * bool(alike)
+        text += f" Its lead over {unsteady} is large, but varies too much by seed to be sure." * bool(unsteady)
         text += f" It is identical to {same}: that change has no effect on this figure here." * bool(same)
         tested = [cell.figure("federated", "test_frauds") for cell in self.cells]
         if any(len({each[seed] for each in tested if seed in each}) > 1 for seed in self.best.runs):

@@ -52,7 +52,7 @@ def _saving(contest: Contest) -> str | None:
     if sent[cheapest] > 0.8 * sent[contest.best.name]:
         return None
     return (
-        f"Of the settings that are not clearly worse, {cheapest} sends the least: "
+        f"Of the settings within noise of the highest, {cheapest} sends the least: "
         f"{sent[cheapest] / 1e6:,.1f} MB against {sent[contest.best.name] / 1e6:,.1f} MB."
     )
 
@@ -66,7 +66,7 @@ def _section(contest: Contest, *, charted: bool) -> Section:
         if (each := cell.estimate())
     }
     if charted and estimates:
-        caption = f"The mean over seeds for each {key}, with its 95% interval. Higher is better."
+        caption = f"The mean over seeds for each value of {key}, with its 95% interval. Higher is better."
         drawn.append(charts.intervals(caption, estimates, x="Average precision on test rows"))
     curves = {cell.values[key]: curve for cell in cells[:_CHARTED_CURVES] if (curve := _mean_curve(cell))}
     if charted and curves:

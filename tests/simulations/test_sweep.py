@@ -123,8 +123,9 @@ def contest(**precisions):
 
 
 def test_a_steady_gap_is_clear_and_an_unsteady_one_is_noise():
-    found = contest(a=[0.5, 0.7, 0.6, 0.4], b=[0.48, 0.679, 0.581, 0.38], c=[0.55, 0.6, 0.62, 0.35])
+    found = contest(a=[0.5, 0.7, 0.6, 0.4], b=[0.48, 0.679, 0.581, 0.38], c=[0.55, 0.6, 0.62, 0.4])
     assert [row[3] for row in contest_table(found)[1:]] == ["highest", "clearly worse", "within noise"]
+    assert "over c is large" in contest(a=[0.5] * 4, b=[0.49, 0.491, 0.49, 0.49], c=[0.5, 0.3, 0.5, 0.4]).finding()
     assert "clearly better than b. Its lead over c is within noise" in found.finding()
 
 

@@ -9,6 +9,8 @@ import pandas as pd
 import pytest
 import torch
 from flwr.app import Message
+from opacus import GradSampleModule
+from opacus.optimizers import DPOptimizer
 from scipy import integrate, special, stats
 
 from benchmarks.audit import audit
@@ -95,6 +97,26 @@ def test_the_clipped_sum_equals_a_loop_over_rows_and_ignores_a_spoilt_one(settin
     np.testing.assert_allclose(clipped_sum(network, detector.sample_losses, batch, bound), expected, atol=2e-3 * bound)
 
 
+@pytest.mark.filterwarnings("ignore:Full backward hook")
+def test_the_clipped_sum_equals_opacuss():
+    network = torch.nn.Sequential(torch.nn.Linear(5, 8), torch.nn.ReLU(inplace=True), torch.nn.Linear(8, 1))
+    batch = {"x": torch.randn(30, 5), "label": torch.randn(30)}
+
+    def losses(network, batch):
+        return (network(batch["x"]).squeeze(1) - batch["label"]).square()
+
+    ours = clipped_sum(network, losses, batch, 1.0)
+    network[1].inplace = False
+    optimiser = DPOptimizer(
+        torch.optim.SGD(network.parameters()), noise_multiplier=0, max_grad_norm=1, expected_batch_size=30
+    )
+    losses(GradSampleModule(network, loss_reduction="sum"), batch).sum().backward()
+    optimiser.clip_and_accumulate()
+    np.testing.assert_allclose(
+        ours, torch.cat([each.summed_grad.flatten() for each in network.parameters()]), atol=3e-3
+    )
+
+
 def test_a_network_that_cannot_be_clipped_is_refused():
     batch = {"x": torch.ones(3, 2), "label": torch.ones(3)}
     layer = torch.nn.Linear(2, 2)
@@ -113,7 +135,10 @@ def test_no_unit_is_sampled_above_the_accounted_rate_or_twice():
 
 
 def test_noise_is_standard_normal():
-    assert stats.kstest(randomness.gaussian((400, 500)).ravel(), "norm").pvalue > 1e-7
+    noise = randomness.gaussian((2, 100_000))
+    assert stats.kstest(noise.ravel(), "norm").pvalue > 1e-7
+    assert abs(np.corrcoef(noise)[0, 1]) < 0.02 > abs(np.corrcoef(noise**2)[0, 1])
+    assert [randomness.gaussian(shape).shape for shape in ((), (0, 3), (3,))] == [(), (0, 3), (3,)]
 
 
 @pytest.mark.parametrize("masked", [False, True])
