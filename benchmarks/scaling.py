@@ -4,6 +4,7 @@ import argparse
 import json
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -45,10 +46,12 @@ def memory(folder: Path, scratch: Path) -> None:
     run(scratch, "Handbook, training on all dates, with baselines", everything)
 
 
-def sweep(folder: Path, scratch: Path) -> None:
-    settings, sizes, seeds = staged("ulb", folder, scratch) | {"baselines": "none"}, (16, 32, 64, 128), 5
+def sweep(folder: Path, scratch: Path, rounds: int = 20) -> None:
+    settings = staged("ulb", folder, scratch) | {"baselines": "none", "rounds": rounds}
+    sizes, seeds = (16, 32, 64, 128), 5
     vary = f"--vary=embedding-size={','.join(map(str, sizes))}"
-    together = run(scratch, "A sweep of 20 runs on ULB", settings, "sweep", vary, f"--seeds={seeds}").seconds
+    title = f"A sweep of 20 runs on ULB, {rounds} rounds each"
+    together = run(scratch, title, settings, "sweep", vary, f"--seeds={seeds}").seconds
     apart = sum(
         run(scratch, "", settings | {"embedding-size": size, "seed": seed}, quiet=True).seconds
         for size in sizes
@@ -57,8 +60,13 @@ def sweep(folder: Path, scratch: Path) -> None:
     print(f"{'The same 20 runs, one by one':<48}{apart:7.1f} s: the sweep takes {together / apart:.0%}")
 
 
+def short_sweep(folder: Path, scratch: Path) -> None:
+    sweep(folder, scratch, rounds=5)
+
+
 def main() -> None:
-    parts = {part.__name__: part for part in (banks, rows, memory, sweep)}
+    every: list[Callable[[Path, Path], None]] = [banks, rows, memory, sweep, short_sweep]
+    parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
