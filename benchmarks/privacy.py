@@ -1,7 +1,5 @@
 """Privacy's cost, and an audit of its claim: `python -m benchmarks.privacy DATA_FOLDER`."""
 
-import argparse
-import tempfile
 import time
 from pathlib import Path
 from typing import Any
@@ -11,6 +9,7 @@ import numpy as np
 import torch
 
 from benchmarks.audit import audit
+from benchmarks.parts import run_parts
 from benchmarks.protocols import staged
 from benchmarks.race.network import BATCH, Network
 from benchmarks.scaling import run
@@ -115,16 +114,5 @@ def speed(folder: Path, scratch: Path) -> None:
         print(f"{name:<22}{rows / (time.monotonic() - started):10,.0f} rows a second", flush=True)
 
 
-def main() -> None:
-    parts = {part.__name__: part for part in (quality, canaries, masking, speed)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
-    arguments = parser.parse_args()
-    for name in arguments.only:
-        with tempfile.TemporaryDirectory() as scratch:
-            parts[name](arguments.folder, Path(scratch))
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, quality, canaries, masking, speed)

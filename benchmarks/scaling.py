@@ -1,13 +1,12 @@
 """How time and memory grow, for whole processes: `python -m benchmarks.scaling DATA_FOLDER`."""
 
-import argparse
 import json
 import sys
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from benchmarks.parts import run_parts
 from benchmarks.processes import Measured, flags, measure
 from benchmarks.protocols import staged
 
@@ -64,17 +63,5 @@ def short_sweep(folder: Path, scratch: Path) -> None:
     sweep(folder, scratch, rounds=5)
 
 
-def main() -> None:
-    every: list[Callable[[Path, Path], None]] = [banks, rows, memory, sweep, short_sweep]
-    parts = {part.__name__: part for part in every}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
-    arguments = parser.parse_args()
-    for name in arguments.only:
-        with tempfile.TemporaryDirectory() as scratch:
-            parts[name](arguments.folder, Path(scratch))
-
-
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, banks, rows, memory, sweep, short_sweep)
