@@ -45,7 +45,7 @@ PRIVATE = {"epsilon": 1, **UNITS["entity"]}
 
 @pytest.mark.parametrize("unit", UNITS)
 def test_one_unit_moves_each_release_by_at_most_its_sensitivity(consortium_of, monkeypatch, unit):
-    consortium = consortium_of(epsilon=1, banks=1, sampling_rate=1, **UNITS[unit])
+    consortium = consortium_of(epsilon=1, banks=1, sampling_rate=1, clip=0.01, **UNITS[unit])
     study, table = consortium.study, consortium.banks[0].table
     plan = plan_for(study.for_members())
     # Every unit draws the same point, so the others are sampled alike with and without the new one.
