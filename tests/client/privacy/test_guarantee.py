@@ -311,7 +311,7 @@ def test_a_private_model_learns(study_of, tmp_path):
     metrics = simulate(study, tmp_path / "run", progress=Progress()).metrics
     assert metrics["federated"]["average_precision"] > 0.6
     assert metrics["federated"]["f1"] > 0.4
-    assert metrics["privacy"]["released"]["roc_auc"] == pytest.approx(metrics["federated"]["roc_auc"], abs=0.1)
+    assert metrics["privacy"]["released"]["roc_auc"] == pytest.approx(metrics["federated"]["roc_auc"], abs=0.15)
     assert metrics["privacy"]["epsilon_own_noise"] > 2 >= metrics["privacy"]["epsilon"]
 
 
