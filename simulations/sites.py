@@ -1,7 +1,6 @@
 """Each simulated bank's own folder, with fresh keys and an empty ledger, and what those say after a run."""
 
 import shutil
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,6 +13,7 @@ from client.site import Site
 from shared.plan import Plan
 from shared.study.privacy import ROW, fewest_survivors
 from shared.study.settings import Study
+from simulations.engines.flower.cleanup import private_folder
 from simulations.results import bank_folder
 
 
@@ -27,7 +27,7 @@ def fresh_sites(study: Study, banks: Sequence[Institution], records: Path | None
         policy = policy.model_copy(update={"min_colluders": 0})
     secrets = {bank.name: new_secret() for bank in banks}
     roster = {name: public_keys(secret) for name, secret in secrets.items()}
-    with tempfile.TemporaryDirectory(prefix="fedfraud-") as scratch:
+    with private_folder() as scratch:
         folders = [Path(scratch, bank_folder(number, bank.name)) for number, bank in enumerate(banks, start=1)]
         try:
             for bank, folder in zip(banks, folders, strict=True):
