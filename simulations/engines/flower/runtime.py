@@ -4,7 +4,6 @@
 Here one call starts it, so there is no SuperLink to wait for or to leave behind.
 """
 
-import importlib
 import math
 import os
 import sys
@@ -42,8 +41,7 @@ def main(workspace: Workspace, members: int) -> None:
     threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
         study = load_study(workspace.study)
-        # Starting Ray is mostly waiting, so the coordinator's imports go on meanwhile.
-        threading.Thread(target=importlib.import_module, args=["server.app"], daemon=True).start()
+        # Nothing is imported meanwhile: Ray forks as it starts, and a child can hang on another thread's lock.
         resources = _join_cluster(study, members) if on_cluster(os.environ) else _start_ray(study, members)
         run_simulation(
             _server_app(workspace, members),
