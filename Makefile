@@ -31,6 +31,6 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/python -m pip install -c constraints.txt -e ".[dev]"
 	@touch $@
 
-$(VENV)/.prepared: $(VENV)/.installed $(FLOWER)/activation.py $(FLOWER)/switches.py
+$(VENV)/.prepared: $(VENV)/.installed $(FLOWER)/activation.py shared/switches.py
 	$(BIN)/python -m simulations.engines.flower.activation
 	@touch $@

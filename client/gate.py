@@ -15,14 +15,16 @@ from client import masking, policy
 from client.privacy import randomness
 from client.privacy.ledger import Limits, OverBudgetError
 from client.site import Site
-from shared.masking.masks import CONFIRM, MASKING, OFFER, UNMASK, digest
-from shared.plan import AGREE, check_update
+from shared.errors import InputError
+from shared.masking.masks import CONFIRM, MASKING, OFFER, UNMASK, digest, roster_digest
+from shared.plan import AGREE, PUBLISH, check_update
 from shared.protocol import VERSION, Refusal, RefusedError, Request, from_record, payload_bytes, to_record
 from shared.sums.release import Arrays, ReleaseError
 
 log = logging.getLogger("fedfraud.client")
 
 _REFUSED = 0  # Flower's code for an error of no particular kind
+_DATALESS = (OFFER, CONFIRM, UNMASK, PUBLISH)
 
 Next = Callable[[Message, Context], Message]
 
@@ -47,15 +49,22 @@ class Gate:
         except ReleaseError as error:
             log.warning("An answer was held back: %s.", error)
             refusal = Refusal.BAD_ANSWER
+        except InputError as error:
+            log.error("%s", error)
+            refusal = Refusal.FAILED
         except Exception:
             log.exception("A request failed.")
             refusal = Refusal.FAILED
-        try:
-            if site:
-                site.log.append(**entry, refused=refusal.value)
-        except OSError:
-            log.exception("A refusal could not be logged.")
-        return Message(Error(_REFUSED, refusal.value), reply_to=message)
+        return refuse(message, refusal, site, entry)
+
+
+def refuse(message: Message, refusal: Refusal, site: Site | None, entry: dict[str, Any]) -> Message:
+    try:
+        if site:
+            site.log.append(**entry, refused=refusal.value)
+    except OSError:
+        log.exception("A refusal could not be logged.")
+    return Message(Error(_REFUSED, refusal.value), reply_to=message)
 
 
 class _Passage:
@@ -69,7 +78,7 @@ class _Passage:
         self._said: Any = message.content.config_records.get(MASKING, {})
         try:
             self._request = request = Request.read(message.content)
-            if request.question != AGREE and request.question not in (OFFER, CONFIRM, UNMASK, *request.plan.releases):
+            if request.question != AGREE and request.question not in (*_DATALESS, *request.plan.releases):
                 raise KeyError(request.question)
         except (KeyError, ValueError) as error:
             raise RefusedError(Refusal.UNKNOWN_REQUEST) from error
@@ -90,6 +99,9 @@ class _Passage:
             return RecordDict({AGREE: ConfigRecord(self._agreement())})
         if refusal := self._objection():
             raise RefusedError(refusal)
+        if request.question == PUBLISH:
+            self._ask()
+            return RecordDict()
         steps = {OFFER: masking.Masker.offer, CONFIRM: masking.Masker.confirm, UNMASK: masking.Masker.unmask}
         if request.question in steps:
             return RecordDict({MASKING: ConfigRecord(steps[request.question](self._masker(), self._said))})
@@ -109,6 +121,8 @@ class _Passage:
         if self._request.options.get("version") != VERSION:  # then its study may not even parse here
             return fields
         plan, refusal = self._request.plan, self._objection()
+        if "roster" in (options := self._request.options) and options["roster"] != roster_digest(self._own.roster):
+            refusal = Refusal.ROSTER
         if plan.budget and not refusal:
             try:
                 self._own.ledger.check_room(self._run, plan.budget.whole_run, self._limits)
@@ -132,8 +146,7 @@ class _Passage:
 
     @property
     def _limits(self) -> Limits:
-        privacy, own = self._request.plan.study.privacy, self._own.policy
-        return Limits(privacy.epsilon or 0, privacy.delta, own.total_epsilon, own.max_delta)
+        return Limits.of(self._request.plan.study.privacy, self._own.policy)
 
     def _answer(self) -> Arrays:
         return from_record(self._ask().array_records["arrays"])

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from functools import cached_property
 
+from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.ciphers.aead import ChaCha20Poly1305
@@ -20,6 +21,12 @@ def new_secret() -> bytes:
 def public_keys(secret: bytes) -> bytes:
     """A roster entry: the signing key, then the key that shares are sealed to."""
     return _signing(secret).public_key().public_bytes_raw() + _sealing(secret).public_key().public_bytes_raw()
+
+
+def node_key(secret: bytes) -> ec.EllipticCurvePrivateKey:
+    """Admits the member's node to the SuperLink, which takes only keys on NIST's curves."""
+    # 255 bits are always below the curve's order.
+    return ec.derive_private_key(1 + (int.from_bytes(derive(secret, b"node")) >> 1), ec.SECP256R1())
 
 
 def _signing(secret: bytes) -> Ed25519PrivateKey:

@@ -6,7 +6,7 @@ same list helps to *unmask*: with shares of a survivor's seeds, or of a drop-out
 """
 
 import os
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Iterator, Mapping, MutableMapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -23,6 +23,8 @@ from shared.sums.release import Arrays
 
 Fields = dict[str, Any]
 
+_COHORT = "cohort of "
+
 
 def _require(holds: object) -> None:
     if not holds:
@@ -37,10 +39,15 @@ def _checked() -> Iterator[None]:
         raise RefusedError(Refusal.UNSAFE_MASKING) from error
 
 
+def lasting(state: Mapping[str, Any]) -> Fields:
+    """What a member must remember through a restart, to rejoin and to repeat nothing. None of it is secret."""
+    return {key: state[key] for key in state if key in ("nonce", "session", "study", "step") or key.startswith(_COHORT)}
+
+
 def join(state: MutableMapping[str, Any]) -> bytes:
     """Start a run. The session is named by everyone's nonces, so nothing from an earlier run can be replayed."""
     # What was unmasked is remembered, or the coordinator could wipe that by greeting the member again.
-    for key in [key for key in state if not key.startswith("cohort of ")]:
+    for key in [key for key in state if not key.startswith(_COHORT)]:
         del state[key]
     state["nonce"] = os.urandom(32)
     return state["nonce"]
@@ -73,6 +80,11 @@ class Masker:
         sealed = [me.seal(peer, b"".join(own), digest(statement, peer)) for peer, own in enumerate(shares)]
         return {"key": key, "signature": me.sign(statement), "sealed": sealed}
 
+    def _require_live(self, key: str) -> None:
+        """A member that has restarted in the middle of a step sits that step out."""
+        if key not in self._state and "session" in self._state:
+            raise RefusedError(Refusal.UNAVAILABLE)
+
     def _about(self, step: int, member: int, key: bytes) -> bytes:
         return digest("offer", self._state["session"], step, member, key)
 
@@ -81,6 +93,7 @@ class Masker:
         """The masked answer, and the offer for the next step."""
         me, state, step, keys = self._identity, self._state, said["step"], said["keys"]
         # The study sets the threshold and the noise, so it must be the one that every member agreed to.
+        self._require_live("secrets")
         _require(state["study"] == digest(self._request.study) and len(keys) == me.members)
         _require(state["offered step"] == step > state.get("step", 0) and keys[me.number] == state["offered key"])
         peers = {peer: key for peer, key in enumerate(keys) if key and peer != me.number}
@@ -100,11 +113,12 @@ class Masker:
     def confirm(self, said: Fields) -> Fields:
         """One list is signed in a step, so two lists cannot both get enough signatures."""
         state, alive = self._state, [bool(each) for each in said["survivors"]]
+        self._require_live("phase")
         _require(state["phase"] == "masked" and state["study"] == digest(self._request.study))
         _require(all(key or not lives for key, lives in zip(state["keys"], alive, strict=True)))
         _require(alive[self._identity.number] and sum(alive) >= self._threshold)
         # Two sums of the same repeatable arrays over different members could be subtracted.
-        state.setdefault(f"cohort of {state['question']}", alive)
+        state.setdefault(_COHORT + state["question"], alive)
         state.update({"survivors": alive, "phase": "confirmed"})
         return {"signature": self._identity.sign(self._survival())}
 
@@ -114,6 +128,7 @@ class Masker:
     @_checked()
     def unmask(self, said: Fields) -> Fields:
         me, state = self._identity, self._state
+        self._require_live("phase")
         _require(state["phase"] == "confirmed" and state["study"] == digest(self._request.study))
         alive, statement = state["survivors"], self._survival()
         signed = {peer: signature for peer, signature in enumerate(said["signatures"]) if signature and alive[peer]}
@@ -122,7 +137,7 @@ class Masker:
             me.verify(peer, signed[peer], statement)
 
         size = shamir.SHARE_BYTES
-        seeds = slice(size, 3 * size if state[f"cohort of {state['question']}"] == alive else 2 * size)
+        seeds = slice(size, 3 * size if state[_COHORT + state["question"]] == alive else 2 * size)
         shares = [b""] * me.members
         for peer, key in enumerate(state["keys"]):
             if key:

@@ -1,7 +1,6 @@
 """An institution's own folder: its policy, contract, keys, roster, ledger and log. No request can change them."""
 
 import json
-import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +14,10 @@ from client.privacy.ledger import Ledger
 from client.release_log import LEDGER, LOG, ReleaseLog
 from shared.study.contract import Contract
 from shared.study.privacy import Policy
+from shared.study.section import read_section
+from shared.tables.mapping import ColumnMapping
+
+POLICY, KEY = "policy.toml", "identity.key"
 
 
 @dataclass(frozen=True)
@@ -26,29 +29,43 @@ class Site:
         cls, folder: Path, policy: Policy, contract: Contract, secret: bytes, roster: Mapping[str, bytes]
     ) -> Self:
         folder.mkdir(mode=0o700, parents=True)
-        (folder / "policy.toml").write_text(tomli_w.dumps(policy.model_dump(exclude_none=True)), encoding="utf-8")
+        (folder / POLICY).write_text(tomli_w.dumps(policy.model_dump(exclude_none=True)), encoding="utf-8")
         (folder / "roster.json").write_text(
             json.dumps({name: keys.hex() for name, keys in roster.items()}), encoding="utf-8"
         )
         (folder / "contract.json").write_text(contract.model_dump_json(), encoding="utf-8")
-        (folder / "identity.key").touch(mode=0o600)
-        (folder / "identity.key").write_bytes(secret)
+        (folder / KEY).touch(mode=0o600)
+        (folder / KEY).write_bytes(secret)
         return cls(folder)
 
     @cached_property
     def policy(self) -> Policy:
-        return Policy.model_validate(tomllib.loads((self.folder / "policy.toml").read_text(encoding="utf-8")))
+        return read_section(Policy, self.folder / POLICY)
 
     @cached_property
     def contract(self) -> Contract:
         return Contract.model_validate_json((self.folder / "contract.json").read_bytes())
 
     @cached_property
-    def identity(self) -> Identity:
+    def roster(self) -> dict[str, bytes]:
         roster = json.loads((self.folder / "roster.json").read_bytes())
-        return Identity(
-            (self.folder / "identity.key").read_bytes(), {name: bytes.fromhex(keys) for name, keys in roster.items()}
-        )
+        return {name: bytes.fromhex(keys) for name, keys in roster.items()}
+
+    @cached_property
+    def secret(self) -> bytes:
+        return (self.folder / KEY).read_bytes()
+
+    @cached_property
+    def identity(self) -> Identity:
+        return Identity(self.secret, self.roster)
+
+    @property
+    def mapping(self) -> ColumnMapping | None:
+        """How the institution's export differs from the contract. A simulated bank's does not."""
+        return None
+
+    def run_folder(self, run: int) -> Path:
+        return self.folder / "runs" / str(run)
 
     @property
     def ledger(self) -> Ledger:

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from fedfraud import client_commands, consortium_commands
 from fedfraud.options import with_study
 from shared.errors import FedfraudError, InputError, RunError
 from shared.study.files import parse_assignments, setting_help
@@ -21,8 +22,8 @@ app = typer.Typer(
 )
 generate = typer.Typer(help="Write generated data.", no_args_is_help=True)
 app.add_typer(generate, name="generate")
-client = typer.Typer(help="An institution's own commands.", no_args_is_help=True)
-app.add_typer(client, name="client")
+app.add_typer(consortium_commands.commands, name="consortium")
+app.add_typer(client_commands.commands, name="client")
 
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output file if it exists.")]
 
@@ -112,19 +113,6 @@ def transactions(
     table = generate_transactions(rows=rows, banks=banks, seed=seed).drop(columns="scheme")
     write_table(table, out)
     typer.echo(f"Wrote {len(table):,} generated payments, {table['fraud'].sum():,} of them fraud: {out}")
-
-
-@client.command()
-def log(
-    folder: Annotated[Path, typer.Argument(help="An institution's folder. After a simulation, one in its banks/.")],
-    each: Annotated[
-        bool, typer.Option("--each", help="A line for every release, not for every kind in a run.")
-    ] = False,
-) -> None:
-    """Show what left an institution."""
-    from fedfraud.release_log import print_log
-
-    print_log(folder, each=each)
 
 
 def main() -> None:

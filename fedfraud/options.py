@@ -33,7 +33,7 @@ _FLAGS = {
     "epsilon": ("E", "Privacy"),
     "secure-aggregation": ("", "Privacy"),
     "baselines": ("all|none", "Running"),
-    "engine": ("embedded|flower", "Running"),
+    "engine": ("NAME", "Running"),
     "device": ("auto|cpu|cuda", "Running"),
     "seed": ("N", "Running"),
 }

@@ -28,6 +28,10 @@ def replies_to(grid: Grid, messages: Sequence[Message], deadline: float) -> Iter
         pause = min(2 * pause, _LONGEST_PAUSE)
 
 
+def too_late(deadline: float) -> str:
+    return f"it did not answer within {deadline:g} seconds"
+
+
 def reason_for(error_reply: Message) -> str:
     """A member's refusal in its fixed words. Any other error text is not repeated."""
     reason = error_reply.error.reason

@@ -8,9 +8,10 @@ import numpy as np
 from flwr.app import ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
 
-from server.grid import Answer, Sum, SummingGrid, read_arrays
+from server.checkpoints import Checkpoints, Sum
+from server.grid import Answer, SummingGrid, read_arrays
 from server.roster import Roster
-from shared.errors import RunError
+from shared.errors import InterruptedRunError, RunError
 from shared.masking import shamir
 from shared.masking.masks import CONFIRM, MASKING, OFFER, UNMASK, Layout, binding, digest, pair_masks
 from shared.plan import TRAIN, Plan
@@ -30,11 +31,13 @@ class _Offer:
 class MaskedGrid(SummingGrid):
     """Members are numbered in the roster's order, which is by name."""
 
-    def __init__(self, grid: Grid, roster: Roster, plan: Plan, progress: Progress) -> None:
-        super().__init__(grid, roster, plan, progress)
+    def __init__(
+        self, grid: Grid, roster: Roster, plan: Plan, progress: Progress, checkpoints: Checkpoints | None = None
+    ) -> None:
+        super().__init__(grid, roster, plan, progress, checkpoints)
         self._nodes, self._nonces = list(self.roster), roster.nonces
         self._fewest = fewest_survivors(len(self._nodes), plan.study.strategy.quorum)
-        self._step = 0
+        self._step = self.checkpoints.attempt << 32  # members refuse a step that is not later than their last
         self._offers: dict[int, _Offer] = {}
 
     def _total(self, messages: Sequence[Message], release: Release) -> Sum:
@@ -121,17 +124,23 @@ class MaskedGrid(SummingGrid):
 
         fixed, counts = layout.unflatten(total, sections=sections)
         if not fixed:
-            raise RunError(f"A member has left since the first {release.name}, and the rest will not unmask a second.")
+            raise InterruptedRunError(
+                f"The members present have changed since the first {release.name}, and they will not unmask a second."
+            )
         if set(counts) != {len(alive)} or not release.admits_total(fixed, len(alive)):
             raise RunError(f"The masked {release.name} does not add up: a member sent a false mask or share.")
+        try:
+            self._check_weight(release, fixed)
+        except ReleaseError as error:
+            raise RunError(f"A member sent an absurd answer, and its mask hides which: {error}.") from None
         return Sum(release.to_floats(fixed), frozenset(self.roster[node] for node in survivors), [])
 
     def _too_few(self, release: Release, count: int) -> Sum:
         if release.name == TRAIN and not self._settings.quorum:
             return Sum(release.total([]), frozenset(), [])
-        raise RunError(
-            f"The quorum was lost: a masked {release.name} needs {self._fewest} of the {len(self._nodes)} members "
-            f"to see it through, and {count} did.\n{self.last_absences}"
+        raise self._lost_quorum(
+            f"a masked {release.name} needs {self._fewest} of the {len(self._nodes)} members to see it through, "
+            f"and {count} did"
         )
 
     def _say(self, question: str, said: dict[int, Any], read: Callable[[Message], Answer]) -> dict[int, Answer]:

@@ -8,6 +8,7 @@ from typing import Any, Self
 import safetensors.numpy
 
 from shared.model import Model
+from shared.storage import write_atomically
 from shared.sums.figures import Figures
 from shared.sums.scores import RiskHistogram
 
@@ -24,8 +25,8 @@ class Outcome:
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self.model.save(folder / "model")
-        safetensors.numpy.save_file({"test": self.test.counts}, folder / "histograms.safetensors")
-        (folder / "outcome.json").write_text(json.dumps({"figures": self.figures, "run": self.run}), encoding="utf-8")
+        write_atomically(folder / "histograms.safetensors", safetensors.numpy.save({"test": self.test.counts}))
+        write_atomically(folder / "outcome.json", json.dumps({"figures": self.figures, "run": self.run}))
 
     @classmethod
     def load(cls, folder: Path) -> Self:

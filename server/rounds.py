@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from server.grid import Sum, SummingGrid
+from server.checkpoints import Sum
+from server.grid import SummingGrid
 from server.strategies import build_strategy, run_round
 from shared.plan import TRAIN, VALIDATE
 from shared.progress import Progress

@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 from flwr.serverapp import Grid
 
+from server.checkpoints import Checkpoints
 from server.grid import SummingGrid
 from server.masking import MaskedGrid
 from server.outcome import Outcome
-from server.roster import agree
+from server.roster import Roster, agree
 from server.rounds import Trained, pace, train
 from shared.detectors.interface import FRAUD_ODDS
 from shared.detectors.weights import get_weights, initial_network, one_thread, set_weights
@@ -27,14 +28,24 @@ from shared.sums.release import Arrays
 from shared.sums.scores import RiskHistogram
 
 
-@one_thread()
-def coordinate(grid: Grid, study: Study, members: int, progress: Progress) -> Outcome:
-    """The whole of the coordinator's work, on any engine's grid."""
-    plan = plan_for(study.for_members())
+def plan_of(study: Study, members: int) -> Plan:
     if reason := consortium_objection(study, members):
         raise InputError(reason)
+    return plan_for(study.for_members())
+
+
+def coordinate(grid: Grid, study: Study, members: int, progress: Progress) -> Outcome:
+    """The whole of the coordinator's work, on any engine's grid."""
+    plan = plan_of(study, members)
+    return carry_out(grid, plan, agree(grid, plan, members), progress, Checkpoints())
+
+
+@one_thread()
+def carry_out(grid: Grid, plan: Plan, roster: Roster, progress: Progress, checkpoints: Checkpoints) -> Outcome:
+    """All that follows agreement. Steps that `checkpoints` already has are not asked again."""
+    study, members = plan.study, len(roster.names)
     summing = MaskedGrid if study.privacy.secure_aggregation else SummingGrid
-    consortium = summing(grid, agree(grid, plan, members), plan, progress)
+    consortium = summing(grid, roster, plan, progress, checkpoints)
 
     steps = 1 + len(plan.detector.surveys)
     progress.step("Profiling", 0, steps)
@@ -67,9 +78,9 @@ def coordinate(grid: Grid, study: Study, members: int, progress: Progress) -> Ou
         "members": members,
         "rounds": study.training.rounds,
         "kept_round": trained.round,
-        "bytes_sent": consortium.bytes_sent + consortium.bytes_received,
-        "bytes_from_members": consortium.bytes_received,
-        "absences": dict(consortium.absences),
+        "bytes_sent": checkpoints.tally.bytes_sent + checkpoints.tally.bytes_received,
+        "bytes_from_members": checkpoints.tally.bytes_received,
+        "absences": checkpoints.tally.absences,
         "rows": {
             part: {"rows": round(counts.sum()), "frauds": round(counts[1])}
             for part, counts in zip(("train", "validation", "test"), census, strict=False)

@@ -8,7 +8,8 @@ import numpy as np
 from flwr.app import Message, MetricRecord, RecordDict
 from flwr.serverapp import strategy as flower
 
-from server.grid import Sum, SummingGrid
+from server.checkpoints import Sum
+from server.grid import SummingGrid
 from shared.errors import RunError
 from shared.protocol import Request, from_record, to_record
 from shared.seeds import stream

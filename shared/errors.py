@@ -16,6 +16,10 @@ class RunError(FedfraudError):
     """A run cannot finish: members disagree, the quorum is lost, or training diverged."""
 
 
+class InterruptedRunError(RunError):
+    """Members or the SuperLink are away. The run can go on if they come back."""
+
+
 def suggestion(name: str, known: Iterable[str], *, listed: int = 12) -> str:
     """Point from an unknown name to the nearest known one, or list the first few."""
     by_lower = {option.lower(): option for option in known}

@@ -18,13 +18,14 @@ from shared.detectors import build_detector
 from shared.detectors.interface import Detector, as_batch
 from shared.detectors.weights import initial_network, one_thread
 from shared.errors import InputError
+from shared.storage import write_atomically
 from shared.study.contract import Contract
 from shared.study.files import override
 from shared.study.settings import Study
 from shared.sums.calibration import Calibration
 from shared.sums.release import Arrays
 from shared.sums.scores import FINE_BINS, risk_at, risk_bins
-from shared.tables.columns import conform
+from shared.tables.mapping import ColumnMapping
 from shared.tables.reader import read_table
 
 BUNDLE_FORMAT = 1
@@ -38,6 +39,8 @@ class Model:
     network: nn.Module
     facts: Arrays
     calibration: Calibration
+    mapping: ColumnMapping | None = None
+    """A member's copy scores that member's own export."""
 
     @property
     def study(self) -> Study:
@@ -57,9 +60,12 @@ class Model:
         """
         spelling = {key: value for key, value in spelling.items() if value is not None}
         contract = _scoring_contract(self.study, spelling)
+        if self.mapping:
+            stated = {key: getattr(contract, key) for key in spelling}
+            contract = self.mapping.own(self.study.data).model_copy(update=stated)
         try:
             frame = _frame(rows, contract, stated="encoding" in spelling)
-            table = conform(frame, contract, need_label=False)
+            table = (self.mapping or ColumnMapping()).conform(frame, contract, self.study.data, need_label=False)
         except InputError as error:
             if "--set" in str(error):
                 error.add_note('In Python, each --set is a keyword, as in score(rows, day_first=True, decimal=",").')
@@ -89,10 +95,12 @@ class Model:
             "study": json.loads(self.study.for_members()),
             "calibration": asdict(self.calibration),
         }
+        if self.mapping:
+            manifest["mapping"] = self.mapping.model_dump(mode="json", exclude_defaults=True)
         manifest["sha256"] = _digest(manifest, packed)
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / "arrays.safetensors").write_bytes(packed)
-        (folder / "model.json").write_text(json.dumps(manifest, indent=2), encoding="utf-8")
+        write_atomically(folder / "arrays.safetensors", packed)
+        write_atomically(folder / "model.json", json.dumps(manifest, indent=2))
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -106,7 +114,8 @@ class Model:
         detector = build_detector(Study.model_validate(manifest["study"]))
         network = initial_network(detector)
         network.load_state_dict(as_batch(group("network.")))
-        return cls(detector, network, group("facts."), Calibration(**manifest["calibration"]))
+        mapping = ColumnMapping.model_validate(manifest["mapping"]) if "mapping" in manifest else None
+        return cls(detector, network, group("facts."), Calibration(**manifest["calibration"]), mapping)
 
 
 def _scoring_contract(study: Study, spelling: dict[str, Any]) -> Contract:

@@ -15,6 +15,7 @@ from shared.sums.release import MAX_ROWS, Arrays, Declared, Release, ReleaseErro
 from shared.sums.scores import COARSE_BINS, FINE_BINS, RiskHistogram, declared_histogram
 
 AGREE, CENSUS, TRAIN, VALIDATE, TEST = "agree", "census", "update", "validation", "test"
+PUBLISH = "model"
 
 MAX_WEIGHT_CHANGE = 32.0
 """No weight moves this far in one round of sound training."""

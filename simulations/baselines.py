@@ -97,6 +97,11 @@ def train_baselines(study: Study, banks: Sequence[Institution], progress: Progre
     return [done[index] for index in range(len(banks))], done[None]
 
 
+def train_alone(study: Study, bank: Institution) -> Baseline:
+    """One bank's own model, measured on its own test rows."""
+    return _baseline(study, [bank], Pool([bank], plan_for(study.for_members())), 0)
+
+
 def _baseline(study: Study, banks: Sequence[Institution], pool: Pool, index: int | None) -> Baseline:
     plan = plan_for(study.for_members())
     holder = pool if index is None else Pool([banks[index]], plan)

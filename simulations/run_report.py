@@ -9,10 +9,9 @@ import numpy as np
 from client.fine_tuning import MIN_FRAUDS
 from shared.reports import charts
 from shared.reports.page import Section, write_page
-from shared.reports.wording import MODELS, comparison_table, data_sentence, privacy_statement, shown
+from shared.reports.sections import alerts_section, training_section
+from shared.reports.wording import comparison_table, data_sentence, privacy_statement, shown
 from shared.study.settings import Study
-from shared.sums.calibration import Calibration
-from shared.sums.scores import RiskHistogram
 from simulations.gains import MIN_FRAUD_GROUPS
 from simulations.inspection import embedding_map
 from simulations.trial import Trial
@@ -28,8 +27,8 @@ def write_run_report(out: Path, trial: Trial) -> None:
         _comparison(study, metrics),
         *([_joining(study, metrics)] if "alone" in metrics else []),
         *([_fine_tuning(metrics)] if "fine_tuned" in metrics else []),
-        *([_alerts(metrics, tests, model.calibration)] if tests["federated"].frauds else []),
-        _training(metrics, embedding_map(trial.consortium.banks, trial.plan, model)),
+        *([alerts_section(tests, model)] if tests["federated"].frauds else []),
+        training_section(metrics["run"], _embedding(metrics, embedding_map(trial.consortium.banks, trial.plan, model))),
         _holdings(study, metrics),
         Section("What was protected?", " ".join(privacy_statement(metrics))),
         Section(
@@ -166,58 +165,13 @@ def _gain_cells(compared: Metrics) -> list[str]:
     return [gain, interval, compared.get("verdict", "no test frauds")]
 
 
-def _alerts(metrics: Metrics, tests: dict[str, RiskHistogram], calibration: Calibration) -> Section:
-    curves = {MODELS[name]: test.precision_recall_curve() for name, test in tests.items()}
-    return Section(
-        "How good are the alerts?",
-        f"A row is an alert from a score of {metrics['threshold']:.3g}.",
-        [
-            charts.lines(
-                "Catching more fraud costs more false alerts. Higher is better.",
-                curves,
-                x="Recall: share of frauds caught",
-                y="Precision: share of alerts that are fraud",
-                unit_square=True,
-            ),
-            charts.reliability(
-                "On the dotted line, a score of 10% means that one such row in ten is fraud.",
-                calibration.reliability(tests["federated"]),
-            ),
-        ],
-    )
-
-
-def _training(metrics: Metrics, embedding: tuple[np.ndarray, np.ndarray] | None) -> Section:
-    run = metrics["run"]
-    text = f"The model of round {run['kept_round']} of {run['rounds']} was kept."
-    text += f" Messages carried {run['bytes_sent'] / 1e6:,.1f} MB in all."
-    if run["faulty_banks"]:
-        text += f" These banks were made faulty: {', '.join(run['faulty_banks'])}."
-    if run["absences"]:
-        text += f" {sum(run['absences'].values()):,} answers were missing, from {len(run['absences'])} of the banks."
-    rounds = [point["round"] for point in run["curve"]]
-    drawn: list[charts.Chart] = []
-    for key, name in (
-        ("validation_average_precision", "Average precision on validation rows"),
-        ("loss", "Training loss"),
-    ):
-        values = [point[key] for point in run["curve"]]
-        if not drawn and sum(value is not None for value in values) >= min(2, len(values)):
-            drawn.append(
-                charts.lines(
-                    "The shared model after each round.",
-                    {name: (rounds, values)},
-                    x="Round",
-                    y=name,
-                    whole_x=True,
-                )
-            )
-    if embedding:
-        caption = "Test rows as the network sees them, with frauds over-represented. Only a simulation can draw this."
-        if (alignment := metrics["federated"].get("embedding_alignment")) is not None:
-            caption += f" Embedding alignment is {alignment:.2f}; at 1, all banks see fraud in the same direction."
-        drawn.append(charts.scatter(caption, *embedding))
-    return Section("How did training go?", text, drawn)
+def _embedding(metrics: Metrics, embedding: tuple[np.ndarray, np.ndarray] | None) -> list[charts.Chart]:
+    if not embedding:
+        return []
+    caption = "Test rows as the network sees them, with frauds over-represented. Only a simulation can draw this."
+    if (alignment := metrics["federated"].get("embedding_alignment")) is not None:
+        caption += f" Embedding alignment is {alignment:.2f}; at 1, all banks see fraud in the same direction."
+    return [charts.scatter(caption, *embedding)]
 
 
 def _holdings(study: Study, metrics: Metrics) -> Section:

@@ -12,6 +12,7 @@ from server.outcome import Outcome
 from shared.model import Model
 from shared.plan import Plan, plan_for
 from shared.progress import Progress
+from shared.reports.wording import METRICS_FORMAT
 from shared.study.settings import Study
 from shared.sums.scores import RiskHistogram
 from simulations import inspection
@@ -20,8 +21,6 @@ from simulations.consortium import Consortium
 from simulations.faults import as_simulated, faulty_names
 from simulations.personal import fine_tune_banks
 from simulations.sites import fresh_sites, privacy_record
-
-METRICS_FORMAT = 1
 
 Engine = Callable[[Study, Sequence[Institution], Progress], Outcome]
 

@@ -21,7 +21,7 @@ import psutil
 
 from benchmarks.processes import Measured, flags, measure
 from benchmarks.protocols import ulb
-from simulations.engines.flower.switches import switched
+from shared.switches import switched
 
 HERE, BANKS = Path(__file__).parent, 10
 SAME_WORK = {

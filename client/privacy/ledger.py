@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 
 from shared.errors import InputError
 from shared.privacy.accounting import ORDERS, Spend, Spends, run_divergence, to_epsilon
+from shared.study.privacy import Policy, Privacy
 
 LEDGER_FORMAT = 1
 
@@ -27,6 +29,10 @@ class Limits:
     run_delta: float
     total_epsilon: float | None
     total_delta: float
+
+    @classmethod
+    def of(cls, privacy: Privacy, policy: Policy) -> Self:
+        return cls(privacy.epsilon or 0, privacy.delta, policy.total_epsilon, policy.max_delta)
 
 
 class Ledger:

@@ -22,6 +22,10 @@ def digest(*parts: bytes | str | int) -> bytes:
     return hashlib.sha256(b"".join(len(part).to_bytes(8) + part for part in encoded)).digest()
 
 
+def roster_digest(roster: Mapping[str, bytes]) -> bytes:
+    return digest(*(part for name in sorted(roster) for part in (name, roster[name])))
+
+
 def derive(secret: bytes, purpose: bytes) -> bytes:
     return HKDF(SHA256(), length=32, salt=None, info=b"fedfraud " + purpose).derive(secret)
 

@@ -21,7 +21,7 @@ def objection(study: "Study") -> str | None:
     """Why the study's privacy settings cannot hold together with its others."""
     privacy, strategy = study.privacy, study.strategy
     if strategy.needs_single_updates and (privacy.secure_aggregation or privacy.epsilon):
-        return f"{strategy.name} needs each bank's own update, free of masks and noise. Leave out --strategy."
+        return f"{strategy.name} needs each bank's own update, free of masks and noise. Choose another strategy."
     if privacy.epsilon is None:
         return None
     entities = study.data.entities
@@ -53,7 +53,7 @@ def consortium_objection(study: "Study", members: int) -> str | None:
     if members < MIN_COHORT:
         return (
             f"Secure aggregation needs at least {MIN_COHORT} banks, not {members}: with two, each could subtract its "
-            "own part from the sum. Add a bank, or leave out --secure-aggregation."
+            "own part from the sum. Add a bank, or --set secure-aggregation=false."
         )
     if round(study.strategy.participation * members) < fewest:
         return f"A masked sum needs {fewest} of the {members} banks, and fewer would be asked. Raise participation."

@@ -5,6 +5,7 @@ from typing import Any
 
 from shared.study.settings import Study
 
+METRICS_FORMAT = 1
 MODELS = {"alone": "Each bank alone", "federated": "Federated", "pooled": "Pooled rows"}
 _KINDS = {"xgboost": "XGBoost", "network": "network", "none": "none"}
 
@@ -66,7 +67,10 @@ def privacy_statement(metrics: dict[str, Any]) -> list[str]:
     if privacy["secure_aggregation"]:
         said.append(
             "The banks shared the noise, which assumes that the masking holds and that at most "
-            f"{privacy['colluders']} of them side with the coordinator. "
-            f"On a bank's own noise alone, epsilon is {privacy['epsilon_own_noise']:.3g}."
+            f"{privacy['colluders']} of them side with the coordinator."
         )
+    if "epsilon_own_noise" not in privacy:  # only a simulation can read every bank's ledger and rows
+        return said
+    if privacy["secure_aggregation"]:
+        said.append(f"On a bank's own noise alone, epsilon is {privacy['epsilon_own_noise']:.3g}.")
     return [*said, "The figures shown here were measured on the rows, as only a simulation can, and are not covered."]

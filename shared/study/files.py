@@ -1,7 +1,7 @@
 """Reading, overriding and writing studies."""
 
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from shared.detectors import detector_settings
 from shared.errors import InputError, suggestion
 from shared.privacy.rules import PRIVATE_DEFAULTS
-from shared.study.section import Section
+from shared.study.section import Section, first_fault
 from shared.study.settings import Study
 
 # Short names that are also the name of a table, or that follow a command-line flag.
@@ -42,11 +42,15 @@ def override(study: Study, overrides: Mapping[str, Any], *, afresh: bool = False
     return _validate(study.model_dump(exclude_unset=True), overrides, afresh=afresh)
 
 
-def write_study(study: Study, path: Path) -> None:
-    """One run's settings, every default included. Of the simulated banks' policy, only what was stated."""
+def study_text(study: Study, *, exclude: Collection[str] = ()) -> str:
+    """One run's settings as TOML, every default included. Of the simulated banks' policy, only what was stated."""
     tables = study.model_dump(exclude={"sweep"}, exclude_none=True)
     tables["policy"] = study.policy.model_dump(exclude_unset=True, exclude_none=True)
-    path.write_text(tomli_w.dumps(tables), encoding="utf-8")
+    return tomli_w.dumps({name: table for name, table in tables.items() if name not in exclude})
+
+
+def write_study(study: Study, path: Path) -> None:
+    path.write_text(study_text(study), encoding="utf-8")
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
@@ -143,6 +147,8 @@ def _validate(tables: dict[str, Any], overrides: Mapping[str, Any], *, afresh: b
         settings = detector_settings(detector).paper() | settings
     if settings.get("privacy.epsilon") is not None:
         settings = private_defaults(detector) | settings
+    if settings.get("simulation.engine") == "deployment":  # as in the consortium that it rehearses
+        settings.setdefault("privacy.secure-aggregation", True)
 
     nested: dict[str, Any] = {}
     for key, value in settings.items():
@@ -153,10 +159,5 @@ def _validate(tables: dict[str, Any], overrides: Mapping[str, Any], *, afresh: b
     try:
         return Study.model_validate(nested)
     except ValidationError as error:
-        fault = error.errors()[0]
-        setting = ".".join(map(str, fault["loc"]))
-        if fault["type"] == "value_error":
-            reason = fault["msg"].removeprefix("Value error, ")
-        else:
-            reason = f"{fault['msg'].replace('Input', 'it', 1)}, not {fault['input']!r}."
+        setting, reason = first_fault(error)
         raise InputError(f"Bad setting{' ' + setting if setting else ''}: {reason}") from None

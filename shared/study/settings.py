@@ -148,8 +148,8 @@ class Simulation(Section):
     """With `scaled-updates`, what a faulty bank multiplies its update by."""
     baselines: Literal["all", "none"] = "all"
     """Whether to train each bank alone, and on pooled rows, for comparison."""
-    engine: Literal["embedded", "flower"] = "embedded"
-    """What carries the messages: direct calls, or Flower's simulation runtime."""
+    engine: Literal["embedded", "flower", "deployment"] = "embedded"
+    """What carries the messages: direct calls, Flower's simulation runtime, or a real SuperLink on loopback."""
     workers: int | None = Field(None, ge=1)
     """Processes that train banks in parallel. Unset, one for each core."""
 

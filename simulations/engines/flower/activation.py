@@ -6,7 +6,7 @@ import sys
 import zlib
 from pathlib import Path
 
-from simulations.engines.flower.switches import SWITCHES
+from shared.switches import SWITCHES
 
 _BEGIN, _END = "# >>> fedfraud >>>", "# <<< fedfraud <<<"
 

@@ -19,11 +19,11 @@ from shared.errors import FedfraudError, InputError
 from shared.progress import PrintedProgress, Progress
 from shared.study.files import override
 from shared.study.settings import Study
+from shared.switches import switched
 from simulations.engines.flower.cleanup import private_folder
 from simulations.engines.flower.nodes import StagedClientApp, seat_banks, simulated_nodes
 from simulations.engines.flower.ray_node import omit_cloud_services, ray_folder
 from simulations.engines.flower.run_config import banks_follow_data, out_of, project_folder, study_of
-from simulations.engines.flower.switches import switched
 
 if TYPE_CHECKING:
     from client.institution import Institution

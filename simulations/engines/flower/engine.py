@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from shared.errors import RunError
+from shared.switches import switched
 from simulations.engines.flower.cleanup import end_session, exit_on_termination, private_folder
 from simulations.engines.flower.ray_node import ray_folder
-from simulations.engines.flower.switches import switched
 from simulations.engines.flower.workspace import Workspace
 
 # Every module of this package imports this one, so whatever is slow to load waits until `run`.

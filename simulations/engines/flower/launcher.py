@@ -14,8 +14,8 @@ from typing import Any
 
 from shared.errors import FedfraudError, InputError, suggestion
 from shared.study.settings import DEFAULT_BANKS
+from shared.switches import on_cluster, switched
 from simulations.engines.flower.ray_node import cores, gpu_share, local_gpus
-from simulations.engines.flower.switches import on_cluster, switched
 
 # For a partition column, whose values nobody has counted yet. An idle node costs next to nothing.
 SPARE_NODES = 100

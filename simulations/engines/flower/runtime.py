@@ -21,6 +21,7 @@ from flwr.simulation import run_simulation
 from shared.errors import FedfraudError, RunError
 from shared.study.files import load_study
 from shared.study.settings import Study
+from shared.switches import on_cluster
 from simulations.engines.flower.cleanup import adopt_orphans, exit_with_session
 from simulations.engines.flower.nodes import StagedClientApp, seat_banks, simulated_nodes
 from simulations.engines.flower.ray_node import (
@@ -30,7 +31,6 @@ from simulations.engines.flower.ray_node import (
     omit_cloud_services,
     omit_log_relay,
 )
-from simulations.engines.flower.switches import on_cluster
 from simulations.engines.flower.workspace import Workspace
 
 _ACTOR_MODULES = ("simulations.engines.flower.nodes", "simulations.staging", "client.app")

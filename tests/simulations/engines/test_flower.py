@@ -23,9 +23,9 @@ import psutil
 import pytest
 
 import fedfraud
+from shared.switches import SWITCHES
 from simulations.engines.flower.activation import prepare
 from simulations.engines.flower.superlink import stop_superlink
-from simulations.engines.flower.switches import SWITCHES
 from simulations.generators.transactions import generate_transactions
 
 PROJECT = Path(__file__).parents[3]

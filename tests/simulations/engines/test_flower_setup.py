@@ -10,11 +10,11 @@ import pytest
 
 from shared.errors import InputError
 from shared.study.settings import DEFAULT_BANKS
+from shared.switches import SWITCHES, switched
 from simulations.engines.flower.activation import prepare
 from simulations.engines.flower.launcher import with_federation
 from simulations.engines.flower.ray_node import cores, gpu_share
 from simulations.engines.flower.run_config import study_of
-from simulations.engines.flower.switches import SWITCHES, switched
 
 PROJECT = Path(__file__).parents[3]
 

@@ -1,0 +1,51 @@
+"""The parts of a report that a simulation, a coordinator and a member have in common."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from shared.model import Model
+from shared.reports import charts
+from shared.reports.page import Section
+from shared.reports.wording import MODELS
+from shared.sums.scores import RiskHistogram
+
+
+def alerts_section(tests: dict[str, RiskHistogram], model: Model) -> Section:
+    curves = {MODELS[name]: test.precision_recall_curve() for name, test in tests.items()}
+    return Section(
+        "How good are the alerts?",
+        f"A row is an alert from a score of {model.threshold:.3g}.",
+        [
+            charts.lines(
+                "Catching more fraud costs more false alerts. Higher is better.",
+                curves,
+                x="Recall: share of frauds caught",
+                y="Precision: share of alerts that are fraud",
+                unit_square=True,
+            ),
+            charts.reliability(
+                "On the dotted line, a score of 10% means that one such row in ten is fraud.",
+                model.calibration.reliability(tests["federated"]),
+            ),
+        ],
+    )
+
+
+def training_section(run: dict[str, Any], more: Sequence[charts.Chart] = ()) -> Section:
+    text = f"The model of round {run['kept_round']} of {run['rounds']} was kept."
+    text += f" Messages carried {run['bytes_sent'] / 1e6:,.1f} MB in all."
+    if run.get("faulty_banks"):
+        text += f" These banks were made faulty: {', '.join(run['faulty_banks'])}."
+    if run["absences"]:
+        text += f" {sum(run['absences'].values()):,} answers were missing, from {len(run['absences'])} of the banks."
+    rounds = [point["round"] for point in run["curve"]]
+    for key, name in (
+        ("validation_average_precision", "Average precision on validation rows"),
+        ("loss", "Training loss"),
+    ):
+        values = [point[key] for point in run["curve"]]
+        if sum(value is not None for value in values) >= min(2, len(values)):
+            caption = "The shared model after each round."
+            more = [charts.lines(caption, {name: (rounds, values)}, x="Round", y=name, whole_x=True), *more]
+            break
+    return Section("How did training go?", text, list(more))

@@ -1,0 +1,75 @@
+"""How one institution's export differs from the consortium's data contract. It never leaves the institution."""
+
+from typing import Annotated, Any, Literal
+
+import pandas as pd
+from pydantic import Field
+
+from shared.errors import InputError, suggestion
+from shared.study.contract import Contract, TimeUnit
+from shared.study.section import Names, Section
+from shared.tables.cells import Table
+from shared.tables.codes import read_codes
+from shared.tables.columns import conform
+
+_SPELLING = ("encoding", "decimal", "day_first", "time_unit", "fraud_labels", "normal_labels", "unlabelled")
+_NAMING = ("label", "time", "amount", "entities", "numeric", "categorical", "dates")
+
+
+class ColumnMapping(Section):
+    columns: dict[str, str] = {}  # noqa: RUF012
+    """Our name for each of the contract's columns, where it differs."""
+    units: dict[str, Annotated[float, Field(gt=0)]] = {}  # noqa: RUF012
+    """What our numbers are multiplied by to give the contract's, such as 0.01 for cents."""
+    values: dict[str, dict[str, str]] = {}  # noqa: RUF012
+    """For a categorical column, the contract's value for each of ours that differs."""
+    encoding: str = "utf-8"
+    """The text encoding of our CSV file."""
+    decimal: Literal[".", ","] | None = None
+    """Our decimal mark, where the file leaves it ambiguous."""
+    day_first: bool | None = None
+    """Whether our 03/04/2024 is in April, where the file leaves it ambiguous."""
+    time_unit: TimeUnit | None = None
+    """What 1 means in our time column, if it holds numbers in another unit than the contract's."""
+    fraud_labels: Names | None = None
+    """Our label values that mean fraud."""
+    normal_labels: Names | None = None
+    """Our label values that mean no fraud."""
+    unlabelled: Names | None = None
+    """Our label values that mean "not known yet"."""
+
+    def check(self, contract: Contract) -> None:
+        tables = {"columns": contract.columns, "units": contract.numeric, "values": contract.categorical}
+        for table, known in tables.items():
+            for name in getattr(self, table):
+                if name not in known:
+                    raise InputError(f"[{table}] cannot map {name!r} under this contract. {suggestion(name, known)}")
+        ours = [self.columns.get(name, name).casefold() for name in contract.columns]
+        if twice := [name for name in ours if ours.count(name) > 1]:
+            raise InputError(f"[columns] gives the column {twice[0]!r} to two of the contract's. Give each its own.")
+
+    def own(self, contract: Contract) -> Contract:
+        """The contract in our names and spelling, so that a message about a cell speaks of our file."""
+
+        def ours(names: Any) -> Any:
+            return tuple(map(ours, names)) if isinstance(names, tuple) else self.columns.get(names, names)
+
+        spelling = {key: getattr(self, key) for key in _SPELLING if getattr(self, key) is not None}
+        # How the coordinator's own sample spelt its numbers and dates says nothing about ours.
+        unknown: dict[str, Any] = {"decimal": None, "day_first": None, "spelling": {}}
+        return contract.model_copy(update=unknown | spelling | {key: ours(getattr(contract, key)) for key in _NAMING})
+
+    def conform(self, raw: pd.DataFrame, own: Contract, contract: Contract, *, need_label: bool) -> pd.DataFrame:
+        """Our rows, read by our `own` form of the contract, in the contract's names, units and values."""
+        names = dict(zip(own.columns, contract.columns, strict=True))
+        table = conform(raw, own, need_label=need_label).rename(columns=names)
+        for name, factor in self.units.items():
+            # Dividing gives 12.34 for 1234 cents exactly, which multiplying by 0.01 does not always.
+            table[name] = table[name] / (1 / factor) if factor < 1 else table[name] * factor
+        for name, values in self.values.items():
+            pairs = Table(pd.DataFrame({"ours": list(values), "theirs": list(values.values())}, dtype="str"))
+            renamed = dict(zip(*(read_codes(pairs[side], loose=True) for side in pairs.names), strict=True))
+            table[name] = (
+                table[name].map(lambda value, to=renamed: to.get(value, value)).astype("str").astype("category")
+            )
+        return table
