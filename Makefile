@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 FLOWER := simulations/engines/flower
 
-.PHONY: install demo test lint stop
+.PHONY: install demo test drills lint stop
 
 install: $(VENV)/.prepared
 
@@ -12,6 +12,10 @@ demo: install
 
 test: install
 	$(BIN)/python -m pytest
+
+# As root, since each party gets a network namespace.
+drills: install
+	$(BIN)/python -m pytest -m drill -rA tests/deployment
 
 lint: install
 	$(BIN)/ruff check .

@@ -41,7 +41,7 @@ class Fleet:
             FleetHttpClient, charter.address, charter.authority, signing, proxy=member.settings.proxy
         )
         self._member, self._node, self._run = member, Node(), Run.create_empty(0)
-        self._away = False
+        self.members, self._away = len(charter.members), False
         self._doubted_at: float | None = time.monotonic()  # the last process may have died with a message
 
     @property
@@ -98,10 +98,10 @@ class Fleet:
     def pull_object(self, run_id: int, object_id: str) -> bytes:
         pull = objects.make_pull_object_fn_protobuf(partial(self._call, self._client.PullObject), self._node, run_id)
         # A message shows before its parts are uploaded, and Flower would wait a whole second for each.
-        for _ in range(50):
+        for attempt in range(1, 8):
             with suppress(ObjectUnavailableError):
                 return pull(object_id)
-            time.sleep(0.04)
+            time.sleep(0.06 * attempt)
         return pull(object_id)
 
     def confirm(self, run_id: int, message_id: str) -> None:

@@ -23,7 +23,8 @@ from shared.deployment import link
 
 log = logging.getLogger("fedfraud.client")
 
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
+_IDLE_PAUSE = 1.0
+_PAUSE_PER_MEMBER = 0.06  # the SuperLink serves about 80 calls a second, and asking for work takes from those
 
 Executor = Callable[[Message, bool], Message]
 """Answers a message. It is told whether the run's app is fedfraud's own."""
@@ -42,7 +43,7 @@ def run_supernode(fleet: Fleet, execute: Executor) -> NoReturn:
                 log.warning("The coordinator refused a call: %s", link.status_of(error))
                 fleet.doubt()
             # Quick while a run is going, and gentle on the SuperLink between runs.
-            time.sleep(min(max(_SHORTEST_PAUSE, (time.monotonic() - last_work) / 8), _LONGEST_PAUSE))
+            time.sleep(max(_PAUSE_PER_MEMBER * fleet.members, min((time.monotonic() - last_work) / 8, _IDLE_PAUSE)))
 
 
 def _serve_one(fleet: Fleet, execute: Executor) -> bool:

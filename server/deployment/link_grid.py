@@ -37,7 +37,7 @@ from shared.grids import BareGrid
 from shared.protocol import Refusal
 
 _SUPERLINK = Node(node_id=1)
-_POLL_SECONDS, _ROLL_CALL_SECONDS = 0.05, 1.0
+_POLL_SECONDS, _ROLL_CALL_SECONDS = 0.08, 2.0
 
 
 @dataclass

@@ -1,0 +1,52 @@
+"""One short deployment of real processes on loopback, and the rehearsal engine."""
+
+import json
+import ssl
+
+import httpx
+import numpy as np
+import psutil
+
+import fedfraud
+from shared.detectors.weights import get_weights
+from shared.progress import Progress
+from simulations.trial import federate
+
+
+def test_three_members_get_the_embedded_engines_model_and_a_report(world, until):
+    consortium = world.found(3, rounds=2)
+    run = world.hub.start("fedfraud consortium run hub")
+    expected = federate(consortium, Progress()).outcome
+    run.ends()
+
+    assert json.loads((world.latest / "metrics.json").read_text())["federated"] == expected.figures
+    for name, member in world.members.items():
+        export = world.hosts[name].folder / "export.csv"
+        assert fedfraud.load(member.models[0]).score(export).equals(expected.model.score(export))
+    status = json.loads(world.hub.run("fedfraud consortium status hub --json"))
+    assert (status["run"]["state"], set(status["members"].values())) == ("finished", {"online"})
+
+    charter = world.coordinator.charter
+    with httpx.Client(verify=ssl.create_default_context(cadata=charter.authority), trust_env=False) as member:
+        for path in ("v1/control/list-nodes", "v1/fleet/%2e%2e/control/list-nodes", "v1/fleet/get-fab", "docs"):
+            assert member.post(f"https://{charter.address}/{path}").status_code == 404
+    assert not [each for each in psutil.Process(world.nodes["bank-1"].process.pid).net_connections() if not each.raddr]
+
+    world.hub.run("fedfraud consortium remove hub bank-3")
+    assert "does not admit our key" in world.nodes["bank-3"].ends(1)
+    report = world.members["bank-1"].models[0] / "report.html"
+    until(report.exists)
+    own = json.loads(report.with_name("metrics.json").read_text())["member"]
+    assert own["gain"] == own["federated"] - own["alone"]
+
+
+def test_the_deployment_engine_equals_the_embedded_one_and_leaves_nothing(consortium_of, monkeypatch):
+    monkeypatch.setattr("simulations.engines.deployment.find_nginx", lambda: None)
+    before = set(psutil.Process().children(recursive=True))
+    embedded, rehearsed = (
+        federate(consortium_of(engine=engine, secure_aggregation=False, participation=0.7), Progress()).outcome
+        for engine in ("embedded", "deployment")
+    )
+    assert np.array_equal(get_weights(embedded.model.network), get_weights(rehearsed.model.network))
+    assert embedded.figures == rehearsed.figures
+    assert set(psutil.Process().children(recursive=True)) <= before
