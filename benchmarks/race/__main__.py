@@ -85,20 +85,24 @@ def pfl(python: str, scratch: Path, seed: int) -> Result:
     return _reported(measure([python, "-m", "benchmarks.race.with_pfl", scratch, seed], cwd=HERE.parents[1]))
 
 
+def copy_textbook(folder: Path) -> None:
+    shutil.copytree(HERE / "textbook", folder)
+    shutil.copy(HERE / "network.py", folder / "textbook_app")
+
+
 def textbook(scratch: Path, seed: int) -> Result:
     """`flwr run` from a cold start. It gets one core for each client, which is faster than Flower's default of two."""
     home = Path(tempfile.mkdtemp(dir=scratch))
     (home / "ray_bootstrap_config.yaml").write_text("{}\n")  # stops Ray's probe of cloud metadata addresses
-    shutil.copytree(HERE / "textbook", home / "app")
-    shutil.copy(HERE / "network.py", home / "app" / "textbook_app")
+    copy_textbook(home / "app")
     tools = Path(sys.executable).parent
     environment = switched(os.environ) | {
         "HOME": str(home),
         "FLWR_HOME": str(home / "flwr"),
         "RAY_TMPDIR": str(scratch),
         "PATH": f"{tools}{os.pathsep}{os.environ['PATH']}",
-        "FLWR_LOCAL_SUPERLINK_HTTP_API_PORT": _free_port(),
-        "FLWR_LOCAL_CONTROL_API_PORT": _free_port(),
+        "FLWR_LOCAL_SUPERLINK_HTTP_API_PORT": free_port(),
+        "FLWR_LOCAL_CONTROL_API_PORT": free_port(),
     }
     config = f"data='{scratch}' seed={seed}"
     federation = f"num-supernodes={BANKS} client-resources-num-cpus=1"
@@ -111,7 +115,7 @@ def textbook(scratch: Path, seed: int) -> Result:
                 process.kill()
 
 
-def _free_port() -> str:
+def free_port() -> str:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return str(probe.getsockname()[1])
 

@@ -1,11 +1,13 @@
 """The race as Flower's tutorials would have it: a DataLoader, torch's AdamW and `strategy.start`."""
 
+import time
+
 import torch
 from flwr.app import ArrayRecord, Context, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 from flwr.serverapp import Grid, ServerApp
 from flwr.serverapp.strategy import FedAvg
-from textbook_app.network import BANKS, BATCH, RATE, ROUNDS, Network, load, report
+from textbook_app.network import BATCH, RATE, Network, load, report
 from torch.utils.data import DataLoader, TensorDataset
 
 client = ClientApp()
@@ -30,7 +32,10 @@ def train(message: Message, context: Context) -> Message:
 def coordinate(grid: Grid, context: Context) -> None:
     torch.manual_seed(context.run_config["seed"])
     network = Network()
-    strategy = FedAvg(fraction_evaluate=0, min_train_nodes=BANKS, min_available_nodes=BANKS)
-    result = strategy.start(grid, ArrayRecord(network.state_dict()), num_rounds=ROUNDS)
+    banks, rounds = context.run_config["banks"], context.run_config["rounds"]
+    strategy = FedAvg(fraction_evaluate=0, min_train_nodes=banks, min_available_nodes=banks)
+    result = strategy.start(
+        grid, ArrayRecord(network.state_dict()), rounds, evaluate_fn=lambda *_: print(f"round ended at {time.time()}")
+    )
     network.load_state_dict(result.arrays.to_torch_state_dict())
     report(network, context.run_config["data"])
