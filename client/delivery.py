@@ -5,7 +5,7 @@ import json
 import numpy as np
 
 from client.site import Site
-from shared.detectors.weights import initial_network, set_weights
+from shared.detectors.weights import get_weights, initial_network, set_weights
 from shared.model import Model
 from shared.protocol import Refusal, RefusedError, Request, unpack_facts
 from shared.storage import write_atomically
@@ -15,12 +15,14 @@ CONSORTIUM_FIGURES = "consortium.json"
 
 
 def keep_model(request: Request, site: Site, run: int) -> None:
-    """A run's first model stays. Nothing here reads a row, so taking a model tells the coordinator nothing."""
+    """A run has one model. Nothing here reads a row, so taking a model tells the coordinator nothing."""
     folder, said = site.run_folder(run), request.options
+    assert request.weights is not None
     if (folder / "model" / "model.json").exists():
+        if not np.array_equal(get_weights(Model.load(folder).network), request.weights):
+            raise RefusedError(Refusal.UNKNOWN_REQUEST)
         return
     calibration = Calibration(float(said["slope"]), float(said["intercept"]), int(said["cut"]))
-    assert request.weights is not None
     if not np.isfinite(np.append(request.weights, [calibration.slope, calibration.intercept])).all():
         raise RefusedError(Refusal.UNKNOWN_REQUEST)
     detector = request.plan.detector

@@ -85,6 +85,8 @@ def pin(
         typer.echo(f"  {card.fingerprint}  {card.name}{' (new)' * (card not in old.members)}")
     for gone in sorted(old.roster.keys() - new.roster.keys()):
         typer.echo(f"  {gone} is no longer a member.")
+    if new.roster != old.roster and old.members:
+        typer.echo("The roster has changed, so we take no further part in a run that began under the old one.")
     if new.study.data != old.study.data:
         typer.echo("The data contract has changed. Run `fedfraud client check`.")
     if (new.address, new.authority) != (old.address, old.authority):

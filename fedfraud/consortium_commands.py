@@ -117,16 +117,17 @@ def run(
     hub = _hub(folder)
     overrides = {key: value for key, value in (("rounds", rounds), ("epsilon", epsilon)) if value}
     overrides |= parse_assignments(assignments or [])
-    if resume and (new or overrides):
-        raise InputError("--resume takes the run's own settings. Leave out the other options.")
-    study = None if resume else override(hub.charter.study, overrides, afresh=True)
+    if resume and (new or overrides.keys() - {"deadline"}):
+        raise InputError("--resume takes the run's own settings. Only --set deadline=SECONDS can go with it.")
+    study = override(hub.charter.study, overrides, afresh=True)
+    deadline = study.strategy.deadline if resume and overrides else None
     with terminal_progress() as progress:
         with starting(progress):
-            from server.deployment import report, running, runs
+            from server.deployment import running, runs
             from shared.reports.console import print_table
             from shared.reports.wording import comparison_table, privacy_statement
-        finished = running.run_study(hub, study, progress, new=new)
-    metrics = report.write_results(finished)
+        finished = running.run_study(hub, None if resume else study, progress, new=new, deadline=deadline)
+    metrics = json.loads((finished.folder / "metrics.json").read_bytes())
     print_table(comparison_table(metrics, finished.study))
     typer.echo(f"{' '.join(privacy_statement(metrics))}\nThe model and the report are in {finished.folder}")
     if finished.record["state"] != runs.FINISHED:

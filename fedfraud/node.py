@@ -45,17 +45,19 @@ class _Reports:
 
     def __init__(self, member: Member) -> None:
         self._member = member
-        self._writing: dict[Path, subprocess.Popen[bytes]] = {}
+        self._writing: tuple[Path, subprocess.Popen[bytes]] | None = None
 
     def write(self, folder: Path) -> None:
-        self._writing = {run: process for run, process in self._writing.items() if process.poll() is None}
-        if folder not in self._writing and not (folder / "report.html").exists():
-            log.info(f"The shared model is in {folder / 'model'}. Comparing it with training alone.")
-            # -P keeps a `client` or `server` folder of the user's from shadowing ours.
-            command = [sys.executable, "-P", "-m", "fedfraud", "client", "report", self._member.folder, folder.name]
-            self._writing[folder] = subprocess.Popen(list(map(str, command)), stdin=subprocess.DEVNULL)
+        """One at a time, however many models the coordinator sends. `fedfraud client report` makes up for any other."""
+        if (folder / "report.html").exists() or (self._writing and self._writing[0] == folder):
+            return
+        self.stop()
+        log.info(f"The shared model is in {folder / 'model'}. Comparing it with training alone.")
+        # -P keeps a `client` or `server` folder of the user's from shadowing ours.
+        command = [sys.executable, "-P", "-m", "fedfraud", "client", "report", self._member.folder, folder.name]
+        self._writing = folder, subprocess.Popen(list(map(str, command)), stdin=subprocess.DEVNULL)
 
     def stop(self) -> None:
-        for process in self._writing.values():
-            process.terminate()
-            process.wait()
+        if self._writing:
+            self._writing[1].terminate()
+            self._writing[1].wait()

@@ -9,7 +9,6 @@ import shutil
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import safetensors
 import safetensors.numpy
@@ -48,6 +47,11 @@ class Checkpoints:
 
     def __init__(self) -> None:
         self.tally = Tally({})
+        self.cohorts: dict[str, list[str]] = {}
+        """Whose answers each repeatable question was first summed over. Members unmask it for no others."""
+
+    def fix_cohort(self, question: str, members: list[str]) -> None:
+        self.cohorts[question] = members
 
     def step(self, release: Release, ask: Callable[[], Sum], *, once: bool) -> Sum:
         """The next step's sum. A question that may be put only `once` has no answers if it was interrupted."""
@@ -58,12 +62,14 @@ class StoredCheckpoints(Checkpoints):
     def __init__(self, folder: Path) -> None:
         super().__init__()
         self._folder, self._steps = folder, 0
+        self._nonces: dict[str, bytes] = {}
 
     def begin(self, nonces: dict[str, bytes]) -> None:
         """Each member's nonce names the masked session, which a resumed run carries on."""
         self.discard()
         self._folder.mkdir()
-        self._write_start({"attempt": 0, "nonces": {name: nonce.hex() for name, nonce in nonces.items()}})
+        self._nonces = nonces
+        self._write_start()
 
     def resume(self) -> dict[str, bytes] | None:
         """The nonces that the run began with, or None if it has not begun."""
@@ -73,11 +79,16 @@ class StoredCheckpoints(Checkpoints):
             start = json.loads(path.read_bytes())
             if start["format"] != CHECKPOINT_FORMAT:
                 raise InputError(f"The checkpoints in {self._folder} have format {start['format']}. Upgrade fedfraud.")
-            self.attempt, nonces = start["attempt"] + 1, start["nonces"]
+            self.attempt, self.cohorts = start["attempt"] + 1, start["cohorts"]
+            self._nonces = {name: bytes.fromhex(nonce) for name, nonce in start["nonces"].items()}
         except (ValueError, KeyError, TypeError):
             raise self._damaged(path) from None
-        self._write_start(start | {"attempt": self.attempt})
-        return {name: bytes.fromhex(nonce) for name, nonce in nonces.items()}
+        self._write_start()
+        return self._nonces
+
+    def fix_cohort(self, question: str, members: list[str]) -> None:
+        super().fix_cohort(question, members)
+        self._write_start()
 
     @property
     def finished_steps(self) -> int:
@@ -123,8 +134,9 @@ class StoredCheckpoints(Checkpoints):
             raise self._damaged(path) from None
         return Sum(total, frozenset(json.loads(about["members"])), singles)
 
-    def _write_start(self, start: dict[str, Any]) -> None:
-        write_atomically(self._folder / "start.json", json.dumps(start | {"format": CHECKPOINT_FORMAT}))
+    def _write_start(self) -> None:
+        start = {"format": CHECKPOINT_FORMAT, "attempt": self.attempt, "nonces": self._nonces, "cohorts": self.cohorts}
+        write_atomically(self._folder / "start.json", json.dumps(start, default=bytes.hex))
 
     @staticmethod
     def _damaged(path: Path) -> InputError:

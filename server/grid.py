@@ -18,6 +18,7 @@ from shared.plan import CENSUS, TRAIN, Plan, check_update
 from shared.privacy.budget import without_faint_counts
 from shared.progress import Progress
 from shared.protocol import Refusal, Request, from_record, payload_bytes
+from shared.study.privacy import quorum_of
 from shared.sums.release import Arrays, Release, ReleaseError
 
 _NAMED_ABSENCES = 3
@@ -111,7 +112,7 @@ class SummingGrid(BareGrid):
             del absent[member]
             yield node, answer
         # A round can pass with no update at all, but every other step needs someone's answer.
-        needed = max(math.ceil(round(self._settings.quorum * len(messages), 9)), int(what != TRAIN))
+        needed = max(quorum_of(len(messages), self._settings.quorum), int(what != TRAIN))
         self._account_for(absent, what, asked=len(messages), needed=needed * quorate)
 
     def _account_for(self, absent: dict[str, str], what: str, *, asked: int, needed: int) -> None:

@@ -43,6 +43,8 @@ class MaskedGrid(SummingGrid):
     def _total(self, messages: Sequence[Message], release: Release) -> Sum:
         self._step += 1
         asked = {message.metadata.dst_node_id: message for message in messages}
+        if cohort := self.checkpoints.cohorts.get(release.name):
+            asked = {node: message for node, message in asked.items() if self.roster[node] in cohort}
         offers, layout = self._gather_offers(asked), Layout(release)
         keys = self._by_member({node: offer.key for node, offer in offers.items()})
         said = {
@@ -67,6 +69,8 @@ class MaskedGrid(SummingGrid):
                 total += masked
                 self._offers[node] = offer
         survivors = set(self._offers)
+        if len(survivors) >= self._fewest and not any(each.fresh for each in release.arrays.values()):
+            self._hold_to_cohort(release.name, sorted(self.roster[node] for node in survivors))
         shares = self._gather_shares(survivors, offers) if len(survivors) >= self._fewest else {}
         if len(shares) < self._fewest:
             return self._too_few(release, len(shares or survivors))
@@ -74,6 +78,15 @@ class MaskedGrid(SummingGrid):
         request = Request.read(messages[0].content).digest
         bound_to = binding(digest(self._plan.text, *self._nonces), self._step, request, keys)
         return self._unmasked(total, release, shares, survivors=survivors, keys=keys, bound_to=bound_to)
+
+    def _hold_to_cohort(self, question: str, survivors: list[str]) -> None:
+        if (cohort := self.checkpoints.cohorts.get(question)) is None:
+            self.checkpoints.fix_cohort(question, survivors)
+        elif gone := sorted(set(cohort) - set(survivors)):
+            why = (
+                f"{', '.join(gone)} answered the first {question}, and without them the rest will not unmask a second."
+            )
+            raise InterruptedRunError(why, needs=cohort)
 
     def _gather_offers(self, asked: Iterable[int]) -> dict[int, _Offer]:
         """An offer comes with the step before's answer. Only a member that missed it costs an exchange."""
@@ -124,9 +137,7 @@ class MaskedGrid(SummingGrid):
 
         fixed, counts = layout.unflatten(total, sections=sections)
         if not fixed:
-            raise InterruptedRunError(
-                f"The members present have changed since the first {release.name}, and they will not unmask a second."
-            )
+            raise RunError(f"Members have unmasked a {release.name} for another cohort, and will not unmask a second.")
         if set(counts) != {len(alive)} or not release.admits_total(fixed, len(alive)):
             raise RunError(f"The masked {release.name} does not add up: a member sent a false mask or share.")
         try:

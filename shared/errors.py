@@ -19,6 +19,11 @@ class RunError(FedfraudError):
 class InterruptedRunError(RunError):
     """Members or the SuperLink are away. The run can go on if they come back."""
 
+    def __init__(self, message: str, needs: Iterable[str] = ()) -> None:
+        """`needs` names members without whom no quorum will do."""
+        super().__init__(message)
+        self.needs = frozenset(needs)
+
 
 def suggestion(name: str, known: Iterable[str], *, listed: int = 12) -> str:
     """Point from an unknown name to the nearest known one, or list the first few."""

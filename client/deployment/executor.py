@@ -1,26 +1,25 @@
 """Answers a node's messages with the installed ClientApp, under the member's own files as they are now."""
 
-import json
 import logging
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from flwr.app import ConfigRecord, Context, Message, RecordDict
 
 from client import masking
 from client.app import client_app
 from client.deployment.member import Member
+from client.deployment.sessions import Session
 from client.gate import refuse
 from client.institution import Institution
-from shared.masking.masks import MASKING
+from shared.masking.masks import MASKING, digest, roster_digest
 from shared.plan import AGREE, PUBLISH
-from shared.protocol import Refusal
-from shared.storage import write_atomically
+from shared.protocol import VERSION, Refusal, RefusedError
 
 log = logging.getLogger("fedfraud.client")
-
-SESSION_FORMAT = 1
 
 Rows = Callable[[Member, bool], Institution]
 """The member's rows. It is told when a run begins, and may then read them afresh."""
@@ -38,54 +37,51 @@ class MemberExecutor:
         if not own_app or not re.fullmatch(r"[0-9]{1,18}", named):
             log.warning("Refused a message that is not from fedfraud's app.")
             return refuse(message, Refusal.FOREIGN_APP, member, {"run": message.metadata.run_id, "what": "an app"})
-        run, question = int(named), message.content.config_records.get("config", ConfigRecord()).get("question")
-        session = _session_file(member, run)
-        if question != AGREE and not session.exists():
-            return refuse(message, Refusal.UNKNOWN_REQUEST, member, {"run": run, "what": "a run that it never joined"})
+        run = int(named)
         try:
-            reply = self._answer(message, member, run, beginning=question == AGREE)
+            reply = self._answer(message, member, run)
+        except RefusedError as error:
+            reply = refuse(message, error.args[0], member, {"run": run, "what": "a request"})
         except Exception:
-            log.exception("The session of run %d could not be read or stored.", run)
+            log.exception("A request of run %d failed.", run)
             self._context = None
-            return refuse(message, Refusal.FAILED, member, {"run": run, "what": "a request"})
+            reply = refuse(message, Refusal.FAILED, member, {"run": run, "what": "a request"})
         if reply.has_error():
             log.warning("Refused a request of run %d: %s.", run, reply.error.reason)
-        elif question == AGREE:
-            refusal = reply.content.config_records[AGREE].get("refusal")
-            log.info(f"Declined run {run}: {refusal!s}." if refusal else f"Joined run {run}.")
-        elif question == PUBLISH:
-            self._on_model(member.run_folder(run))
         return reply
 
-    def _answer(self, message: Message, member: Member, run: int, *, beginning: bool) -> Message:
-        session = _session_file(member, run)
+    def _answer(self, message: Message, member: Member, run: int) -> Message:
+        said: Any = message.content.config_records.get("config", {}) if message.has_content() else {}
+        question, session = said.get("question"), Session.read(member, run)
+        study, roster = digest(str(said.get("study"))), roster_digest(member.roster)
+        if session.study != study if session else question != AGREE:
+            raise RefusedError(Refusal.UNKNOWN_REQUEST)
+        if session and session.roster != roster and question != PUBLISH:
+            raise RefusedError(Refusal.ROSTER)
         if self._context is None or self._context.run_id != run:
-            state = RecordDict({MASKING: ConfigRecord(_read_session(session))})
+            state = RecordDict({MASKING: ConfigRecord(session.masking if session else {})})
             self._context = Context(run, message.metadata.dst_node_id, {}, state, {})
-        state = self._context.state
-        before = masking.lasting(state.config_records[MASKING])
 
         def institution(_: Context) -> Institution:
-            rows = self._rows(member, beginning)
+            rows = self._rows(member, question == AGREE)
             rows.site = member
             return rows
 
         reply = client_app(institution, lambda _: member)(message, self._context)
+        if question == AGREE and not _joins(reply, said, run):
+            return reply
         # On disk before the reply leaves, so that a restart cannot make the member sign or unmask twice.
-        if (after := masking.lasting(state.config_records[MASKING])) != before or not session.exists():
-            _write_session(session, after)
+        if (now := Session(study, roster, masking.lasting(self._context.state.config_records[MASKING]))) != session:
+            replace(now, roster=session.roster if session else roster).write(member, run)
+        if question == PUBLISH and reply.has_content():
+            self._on_model(member.run_folder(run))
         return reply
 
 
-def _session_file(member: Member, run: int) -> Path:
-    return member.folder / "sessions" / f"{run}.json"
-
-
-def _read_session(path: Path) -> masking.Fields:
-    stored = json.loads(path.read_bytes())["state"] if path.exists() else {}
-    return {key: bytes.fromhex(value) if isinstance(value, str) else value for key, value in stored.items()}
-
-
-def _write_session(path: Path, state: masking.Fields) -> None:
-    path.parent.mkdir(exist_ok=True)
-    write_atomically(path, json.dumps({"format": SESSION_FORMAT, "state": state}, default=bytes.hex))
+def _joins(reply: Message, said: Any, run: int) -> bool:
+    if reply.has_error():
+        return False
+    other_version = said.get("version") != VERSION and f"the coordinator does not run fedfraud {VERSION}"
+    objection = reply.content.config_records[AGREE].get("refusal") or other_version
+    log.info(f"Declined run {run}: {objection!s}." if objection else f"Joined run {run}.")
+    return not objection

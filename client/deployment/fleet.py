@@ -63,10 +63,9 @@ class Fleet:
     @contextmanager
     def online(self) -> Iterator[None]:
         link.patiently(self.identify, waiting=self._note_outage)
-        beat = heartbeat_pb2.SendNodeHeartbeatRequest(node=self._node, heartbeat_interval=_INTERVAL)
-        self._call(self._client.SendNodeHeartbeat, beat)
+        self._call(self._client.SendNodeHeartbeat, self._beat)
         try:
-            with link.heartbeats(lambda: self._client.SendNodeHeartbeat(beat)):
+            with link.heartbeats(lambda: self._client.SendNodeHeartbeat(self._beat)):
                 yield
         finally:
             self._deactivate()
@@ -80,8 +79,7 @@ class Fleet:
             # The SuperLink hands a message out once. Coming online afresh tells the coordinator not to wait for it.
             self._doubted_at = None
             self._deactivate()
-            beat = heartbeat_pb2.SendNodeHeartbeatRequest(node=self._node, heartbeat_interval=_INTERVAL)
-            self._call(self._client.SendNodeHeartbeat, beat)
+            self._call(self._client.SendNodeHeartbeat, self._beat)
         return None
 
     def doubt(self) -> None:
@@ -126,6 +124,10 @@ class Fleet:
         # One that is not stored has usually arrived already, in a call that had to be repeated.
         self._call(self._client.PushObject, request)
 
+    @property
+    def _beat(self) -> heartbeat_pb2.SendNodeHeartbeatRequest:
+        return heartbeat_pb2.SendNodeHeartbeatRequest(node=self._node, heartbeat_interval=_INTERVAL)
+
     def _is_admitted(self) -> bool:
         """There is no run 0, but only a registered node is told so."""
         try:
@@ -151,6 +153,7 @@ class Fleet:
             try:
                 response = link.patiently(lambda: method(request), waiting=self._note_outage)
             except httpx.HTTPStatusError as error:
+                self.doubt()
                 if error.response.status_code == httpx.codes.FORBIDDEN:
                     raise RunNotRunningException from None
                 raise

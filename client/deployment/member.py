@@ -118,7 +118,8 @@ class Member(Site):
     @property
     def models(self) -> list[Path]:
         """The folder of each run whose model has arrived, oldest first."""
-        return sorted(path.parents[1] for path in self.folder.glob("runs/*/model/model.json"))
+        found = sorted(self.folder.glob("runs/*/model/model.json"), key=lambda path: path.stat().st_mtime)
+        return [path.parents[1] for path in found]
 
 
 def _commented(section: Section, table: str = "") -> str:

@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable
 from typing import NoReturn
 
-import httpx
 from flwr.app import Message
 from flwr.supercore.fab import Fab
 from flwr.supercore.inflatable.inflatable_object import iterate_object_tree
@@ -18,7 +17,7 @@ from flwr.supercore.object_store.in_memory_object_store import InMemoryObjectSto
 from flwr.supernode.nodestate.in_memory_nodestate import InMemoryNodeState
 from flwr.supernode.start_client_internal import _insert_message, _pull_and_store_message, _push_messages
 
-from client.deployment.fleet import Fleet
+from client.deployment.fleet import Fleet, NotAdmittedError
 from shared.deployment import link
 
 log = logging.getLogger("fedfraud.client")
@@ -39,8 +38,10 @@ def run_supernode(fleet: Fleet, execute: Executor) -> NoReturn:
             try:
                 if _serve_one(fleet, execute):
                     last_work = time.monotonic()
-            except httpx.HTTPError as error:
-                log.warning("The coordinator refused a call: %s", link.status_of(error))
+            except NotAdmittedError:
+                raise
+            except Exception as error:  # nothing else that the coordinator sends may stop the node
+                log.warning("A message was lost: %s", type(error).__name__)
                 fleet.doubt()
             # Quick while a run is going, and gentle on the SuperLink between runs.
             time.sleep(max(_PAUSE_PER_MEMBER * fleet.members, min((time.monotonic() - last_work) / 8, _IDLE_PAUSE)))
@@ -49,6 +50,9 @@ def run_supernode(fleet: Fleet, execute: Executor) -> NoReturn:
 def _serve_one(fleet: Fleet, execute: Executor) -> bool:
     if (received := fleet.receive()) is None:
         return False
+    request, tree = received
+    if not (message_id := request.metadata.message_id) or request.metadata.reply_to_message_id:
+        raise ValueError("It is not a request.")
     # New for each message, since the SuperNode never clears its list of tasks.
     state = InMemoryNodeState(store := InMemoryObjectStore())
     state.set_node_id(fleet.node_id)
@@ -66,8 +70,6 @@ def _serve_one(fleet: Fleet, execute: Executor) -> bool:
     if run_id is None:
         fleet.doubt()
         return True
-    request, tree = received
-    message_id = request.metadata.message_id
     state.record_message_processing_start(message_id)
     try:
         contents = {part.object_id: store.get(part.object_id) or b"" for part in iterate_object_tree(tree)}

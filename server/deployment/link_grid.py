@@ -4,6 +4,7 @@ Flower would run the ServerApp in a process of the SuperLink's, and report succe
 task here means that the command which starts a run also sees how it ends.
 """
 
+import math
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -34,9 +35,11 @@ from server.deployment.hub import Hub
 from shared.deployment import link
 from shared.errors import InterruptedRunError
 from shared.grids import BareGrid
+from shared.plan import Plan
 from shared.protocol import Refusal
 
 _SUPERLINK = Node(node_id=1)
+_SLACK_BYTES = 2**20  # for keys, shares and framing
 _POLL_SECONDS, _ROLL_CALL_SECONDS = 0.08, 2.0
 
 
@@ -52,8 +55,15 @@ class _Asked:
 class LinkGrid(BareGrid):
     """It never waits on one member, and outlasts an outage of the SuperLink up to the step's deadline."""
 
-    def __init__(self, client: RuntimeHttpClient, control: Control, *, group: str, deadline: float) -> None:
-        self._client, self._control, self._group, self._deadline = client, control, group, deadline
+    def __init__(self, client: RuntimeHttpClient, control: Control, plan: Plan, group: str) -> None:
+        self._client, self._control, self._group, self._deadline = client, control, group, plan.study.strategy.deadline
+        cells = max(
+            sum(math.prod(each.shape) for each in release.arrays.values()) for release in plan.releases.values()
+        )
+        self._most_bytes = 8 * cells + _SLACK_BYTES
+        self._most_parts = (
+            3 * max(len(release.arrays) for release in plan.releases.values()) + 16 + self._most_bytes // 2**22
+        )
         self._asked: dict[str, _Asked] = {}
         self._roll_called = self.asked_at = time.monotonic()
 
@@ -117,7 +127,11 @@ class LinkGrid(BareGrid):
 
     def _fetch(self, asked: _Asked) -> Message | None:
         about: dict[str, Any] = {"node": _SUPERLINK, "run_id": TaskIdentity.run_id}
-        for key in (part.object_id for part in iterate_object_tree(asked.reply) if part.object_id not in asked.parts):
+        unreadable = Message(Error(0, Refusal.UNREADABLE.value), reply_to=asked.message)
+        keys = [part.object_id for part in iterate_object_tree(asked.reply)]
+        for key in (key for key in keys if key not in asked.parts):
+            if len(keys) > self._most_parts or sum(map(len, asked.parts.values())) > self._most_bytes:
+                return unreadable
             part = self._call(self._client.PullObject, message_pb2.PullObjectRequest(object_id=key, **about))
             if not part.object_available:
                 return None if part.object_found else _unavailable(asked)
@@ -130,7 +144,7 @@ class LinkGrid(BareGrid):
             said = reply.error if reply.has_error() else link.unpack(reply.content)
             return Message(said, reply_to=asked.message)
         except Exception:  # one member's bytes must not end the run
-            return Message(Error(0, Refusal.UNREADABLE.value), reply_to=asked.message)
+            return unreadable
 
     def _call(self, method: Callable[[Any], Any], request: Any) -> Any:
         try:
@@ -150,7 +164,7 @@ def superlink_fault(error: httpx.HTTPError) -> str:
 
 
 @contextmanager
-def flower_run(hub: Hub, control: Control, *, group: str, deadline: float, app: bytes = link.APP) -> Iterator[LinkGrid]:
+def flower_run(hub: Hub, control: Control, plan: Plan, *, group: str, app: bytes = link.APP) -> Iterator[LinkGrid]:
     """Start a run and take its task. Each message names the `group`, which outlasts this run if it is resumed."""
     runtime = partial(link.connect, RuntimeHttpClient, control.address, hub.charter.authority)
     secret, acquire = hub.executor_secret.read_bytes(), "/flwr.proto.Runtime/AcquireTask"
@@ -165,7 +179,7 @@ def flower_run(hub: Hub, control: Control, *, group: str, deadline: float, app: 
         ending = "failed"
         try:
             with link.heartbeats(lambda: client.SendTaskHeartbeat(runtime_pb2.SendTaskHeartbeatRequest())):
-                yield LinkGrid(client, control, group=group, deadline=deadline)
+                yield LinkGrid(client, control, plan, group)
             ending = "completed"
         finally:
             with suppress(httpx.HTTPError):

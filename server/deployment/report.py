@@ -13,8 +13,7 @@ from shared.study.files import study_text
 from shared.study.privacy import ROW
 
 
-def write_results(run: RunFolder) -> dict[str, Any]:
-    """Returns what `metrics.json` holds."""
+def write_results(run: RunFolder) -> None:
     outcome = Outcome.load(run.folder)
     study, figures = outcome.model.study, outcome.figures
     privacy: dict[str, Any] = {"secure_aggregation": study.privacy.secure_aggregation}
@@ -28,7 +27,6 @@ def write_results(run: RunFolder) -> dict[str, Any]:
         "threshold": outcome.model.threshold,
         "run": outcome.run,
     }
-    write_atomically(run.folder / "metrics.json", json.dumps(metrics, indent=2, allow_nan=False))
     rough = " With noise, and few bins, these figures are rough." * bool(study.privacy.epsilon)
     write_page(
         run.folder / "report.html",
@@ -46,4 +44,4 @@ def write_results(run: RunFolder) -> dict[str, Any]:
             Section("Settings", listing=study_text(study, exclude={"policy", "simulation"})),
         ],
     )
-    return metrics
+    write_atomically(run.folder / "metrics.json", json.dumps(metrics, indent=2, allow_nan=False))

@@ -1,6 +1,6 @@
 """`fedfraud consortium run`: one run, carried through faults from its checkpoints until every member has the model."""
 
-import math
+import copy
 import time
 from collections.abc import Collection
 
@@ -11,6 +11,7 @@ from server.delivery import deliver
 from server.deployment.control import Control
 from server.deployment.hub import Hub
 from server.deployment.link_grid import LinkGrid, flower_run, superlink_fault
+from server.deployment.report import write_results
 from server.deployment.runs import FAILED, FINISHED, RUNNING, UNDELIVERED, RecordedProgress, RunFolder
 from server.outcome import Outcome
 from server.roster import Enrolment, Roster, agree
@@ -21,14 +22,17 @@ from shared.plan import Plan
 from shared.progress import Progress
 from shared.protocol import Refusal
 from shared.storage import exclusive, is_held
-from shared.study.privacy import fewest_survivors
+from shared.study.files import override
+from shared.study.privacy import fewest_survivors, quorum_of
 from shared.study.settings import Study
 
 _FRUITLESS_ATTEMPTS = 5
 
 
-def run_study(hub: Hub, study: Study | None, progress: Progress, *, new: bool = False) -> RunFolder:
-    """The latest run is resumed if it is unfinished. With no `study`, there must be such a run."""
+def run_study(
+    hub: Hub, study: Study | None, progress: Progress, *, new: bool = False, deadline: float | None = None
+) -> RunFolder:
+    """The latest run is resumed if it is unfinished. With no `study` there must be one; `deadline` replaces its own."""
     if not hub.charter.members:
         raise InputError("The consortium has no members. Add their cards with `fedfraud consortium add`.")
     with exclusive(hub.run_lock, "A run is going on already. See `fedfraud consortium status`."):
@@ -36,6 +40,9 @@ def run_study(hub: Hub, study: Study | None, progress: Progress, *, new: bool = 
         if not (study := study or (run.study if run else None)):
             raise InputError("There is no unfinished run to resume.")
         plan = plan_of(study, len(run.record["members"] if run else hub.charter.members))
+        if deadline:  # the text that members agreed to stays as it was
+            plan = copy.copy(plan)
+            plan.study = override(plan.study, {"deadline": deadline})
         if not is_held(hub.serve_lock):
             raise RunError(f"The consortium is not being served. Start `fedfraud consortium serve {hub.folder}`.")
         if run:
@@ -55,6 +62,8 @@ def _resumable(hub: Hub, study: Study | None) -> RunFolder | None:
 
 
 def _new_run(hub: Hub, study: Study) -> RunFolder:
+    if left := RunFolder.latest(hub):
+        StoredCheckpoints(left.checkpoints).discard()
     run, roster = RunFolder.create(hub, study), hub.charter.roster
     run.note(members=sorted(roster), roster=roster_digest(roster).hex(), holders=[])
     return run
@@ -65,6 +74,7 @@ class _Coordinator:
         self._hub, self._plan, self._progress = hub, plan, progress
         self._deadline = plan.study.strategy.deadline
         self._patient_from = time.monotonic()
+        self._needs: Collection[str] = ()
 
     def see_through(self, run: RunFolder) -> RunFolder:
         fruitless, furthest = 0, 0
@@ -74,7 +84,7 @@ class _Coordinator:
                     f"Run {run.number} cannot repeat a private question that it needs. Starting another."
                 )
                 run.note(state=FAILED, reason="It was interrupted before its first round.")
-                run = _new_run(self._hub, self._plan.study)
+                run = _new_run(self._hub, run.study)
             run.note(state=RUNNING, reason=None)
             try:
                 self._attempt(run)
@@ -85,7 +95,10 @@ class _Coordinator:
                 passing = isinstance(error, InterruptedRunError) and fruitless < _FRUITLESS_ATTEMPTS
                 if not passing or self._out_of_patience:
                     run.note(state=UNDELIVERED if run.has_model else FAILED, reason=str(error))
+                    if run.has_results:
+                        return run
                     raise
+                self._needs = getattr(error, "needs", ())
                 self._progress.note(f"{error}\nThe run goes on from its last checkpoint as soon as it can.")
 
     @property
@@ -94,15 +107,17 @@ class _Coordinator:
 
     def _attempt(self, run: RunFolder) -> None:
         checkpoints = StoredCheckpoints(run.checkpoints)
+        if run.has_model and not run.has_results:
+            write_results(run)
         members, nonces = run.record["members"], None if run.has_model else checkpoints.resume()
         needed = 0 if run.has_model else self._quorum(len(members)) if nonces else len(members)
         control, nodes = self._wait_for(members, needed)
         try:
-            with flower_run(self._hub, control, group=str(run.number), deadline=self._deadline) as grid:
+            with flower_run(self._hub, control, self._plan, group=str(run.number)) as grid:
                 try:
                     if not run.has_model:
                         self._train(grid, run, checkpoints, nodes, nonces)
-                    self._deliver(grid, run, nodes)
+                    self._deliver(grid, run, control.nodes())
                 finally:
                     self._patient_from = grid.asked_at
         except httpx.HTTPError as error:
@@ -124,16 +139,17 @@ class _Coordinator:
         else:
             roster = Roster(names, [nonces[name] for name in names.values()])
         carry_out(grid, self._plan, roster, RecordedProgress(run, self._progress), checkpoints).save(run.folder)
+        write_results(run)
         checkpoints.discard()
 
     def _deliver(self, grid: LinkGrid, run: RunFolder, nodes: dict[str, int]) -> None:
-        holders, current = run.record["holders"], self._hub.charter.roster
-        owed = {nodes[name]: name for name in run.record["members"] if name in current and name not in holders}
-        missed = deliver(grid, owed, Outcome.load(run.folder)) if owed else {}
+        holders, outcome = run.record["holders"], Outcome.load(run.folder)
+        owed = {nodes[name]: name for name in run.record["members"] if name in nodes and name not in holders}
+        missed = deliver(grid, owed, outcome) if owed else {}
         # One that had only just restarted has said that it lost the message, and is there to take another.
         if again := {node: name for node, name in owed.items() if missed.get(name) == Refusal.UNAVAILABLE}:
             missed = {name: why for name, why in missed.items() if why != Refusal.UNAVAILABLE}
-            missed |= deliver(grid, again, Outcome.load(run.folder))
+            missed |= deliver(grid, again, outcome)
         reason = "; ".join(f"{name} lacks the model: {why}" for name, why in sorted(missed.items()))
         run.note(
             state=UNDELIVERED if missed else FINISHED,
@@ -145,7 +161,7 @@ class _Coordinator:
         study = self._plan.study
         if study.privacy.secure_aggregation:
             return fewest_survivors(members, study.strategy.quorum)
-        return max(1, math.ceil(round(study.strategy.quorum * members, 9)))
+        return max(1, quorum_of(members, study.strategy.quorum))
 
     def _wait_for(self, members: Collection[str], needed: int) -> tuple[Control, dict[str, int]]:
         """The SuperLink, and each member's node, once enough of them are online."""
@@ -156,9 +172,10 @@ class _Coordinator:
                 control.admit_members()
                 nodes, online = control.nodes(), control.online_since()
                 away = [name for name in members if nodes.get(name) not in online]
-                if len(members) - len(away) >= needed:
+                if len(members) - len(away) >= needed and not set(away) & set(self._needs):
                     return control, nodes
-                trouble = f"{needed} of {len(members)} members must be online, and these are not: {', '.join(away)}."
+                count = f"{max(needed, len(self._needs))} of {len(members)}"
+                trouble = f"{count} members must be online, and these are not: {', '.join(away)}."
             except httpx.HTTPError as error:
                 trouble = superlink_fault(error)
             if self._out_of_patience:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from server.deployment.hub import Hub
+from shared.errors import InputError
 from shared.progress import Progress
 from shared.storage import is_held, write_atomically
 from shared.study.settings import Study
@@ -53,8 +54,15 @@ class RunFolder:
         return (self.folder / "outcome.json").exists()
 
     @property
+    def has_results(self) -> bool:
+        return (self.folder / "metrics.json").exists()
+
+    @property
     def record(self) -> dict[str, Any]:
-        return json.loads((self.folder / "run.json").read_bytes())
+        record = json.loads((self.folder / "run.json").read_bytes())
+        if record["format"] != RUN_FORMAT:
+            raise InputError(f"The run in {self.folder} has format {record['format']}. Upgrade fedfraud.")
+        return record
 
     def note(self, **changes: Any) -> None:
         write_atomically(self.folder / "run.json", json.dumps(self.record | changes, indent=2))

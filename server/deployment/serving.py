@@ -24,7 +24,6 @@ from shared.switches import switched
 
 _STARTUP_SECONDS = 120
 _PR_SET_PDEATHSIG = 1
-_SUPERLINK = "from flwr.superlink.cli import flower_superlink; flower_superlink()"
 
 
 def find_nginx() -> str | None:
@@ -131,7 +130,8 @@ def _superlink(hub: Hub) -> _Server:
     write_atomically(hub.state / "authority.crt", hub.certificates.authority)
     port, certificate = hub.settings.control_port, hub.certificates.server_file
     command = [
-        *(sys.executable, "-c", _SUPERLINK, "--host", "127.0.0.1", "--port", port, "--database", "superlink.sqlite"),
+        *(sys.executable, "-m", "server.deployment.superlink"),
+        *("--host", "127.0.0.1", "--port", port, "--database", "superlink.sqlite"),
         *("--ssl-ca-certfile", "authority.crt", "--ssl-certfile", certificate, "--ssl-keyfile", certificate),
         *("--enable-supernode-auth", "--disable-runtime-dependency-installation"),
         # It then starts no executor of its own, so an app that is submitted to it is never run.

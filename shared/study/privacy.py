@@ -54,9 +54,13 @@ class Policy(Section):
     """Without differential privacy, say nothing about training, validation or test rows if they are fewer."""
 
 
+def quorum_of(members: int, quorum: float) -> int:
+    return math.ceil(round(quorum * members, 9))
+
+
 def fewest_survivors(members: int, quorum: float) -> int:
     """The smallest sum that members will unmask. It is also the threshold of their secret shares."""
-    return max(MIN_COHORT, 2 * members // 3 + 1, math.ceil(round(quorum * members, 9)))
+    return max(MIN_COHORT, 2 * members // 3 + 1, quorum_of(members, quorum))
 
 
 def most_colluders(members: int, quorum: float) -> int:

@@ -30,7 +30,7 @@ class ColumnMapping(Section):
     day_first: bool | None = None
     """Whether our 03/04/2024 is in April, where the file leaves it ambiguous."""
     time_unit: TimeUnit | None = None
-    """What 1 means in our time column, if it holds numbers in another unit than the contract's."""
+    """What 1 means in our time column, if it holds numbers. Where the contract has dates, they count from 1970."""
     fraud_labels: Names | None = None
     """Our label values that mean fraud."""
     normal_labels: Names | None = None
@@ -44,6 +44,8 @@ class ColumnMapping(Section):
             for name in getattr(self, table):
                 if name not in known:
                     raise InputError(f"[{table}] cannot map {name!r} under this contract. {suggestion(name, known)}")
+        for name in self.values:
+            self._renamed(name)
         ours = [self.columns.get(name, name).casefold() for name in contract.columns]
         if twice := [name for name in ours if ours.count(name) > 1]:
             raise InputError(f"[columns] gives the column {twice[0]!r} to two of the contract's. Give each its own.")
@@ -55,6 +57,8 @@ class ColumnMapping(Section):
             return tuple(map(ours, names)) if isinstance(names, tuple) else self.columns.get(names, names)
 
         spelling = {key: getattr(self, key) for key in _SPELLING if getattr(self, key) is not None}
+        if self.time_unit:
+            spelling["time_kind"] = "number"
         # How the coordinator's own sample spelt its numbers and dates says nothing about ours.
         unknown: dict[str, Any] = {"decimal": None, "day_first": None, "spelling": {}}
         return contract.model_copy(update=unknown | spelling | {key: ours(getattr(contract, key)) for key in _NAMING})
@@ -66,10 +70,19 @@ class ColumnMapping(Section):
         for name, factor in self.units.items():
             # Dividing gives 12.34 for 1234 cents exactly, which multiplying by 0.01 does not always.
             table[name] = table[name] / (1 / factor) if factor < 1 else table[name] * factor
-        for name, values in self.values.items():
-            pairs = Table(pd.DataFrame({"ours": list(values), "theirs": list(values.values())}, dtype="str"))
-            renamed = dict(zip(*(read_codes(pairs[side], loose=True) for side in pairs.names), strict=True))
-            table[name] = (
-                table[name].map(lambda value, to=renamed: to.get(value, value)).astype("str").astype("category")
-            )
+        for name in self.values:
+            text = table[name].astype("str")
+            table[name] = text.map(self._renamed(name)).fillna(text).astype("str").astype("category")
         return table
+
+    def _renamed(self, name: str) -> dict[str, str]:
+        """Spelt as the reader spells categories."""
+        values = self.values[name]
+        pairs = Table(pd.DataFrame({"ours": list(values), "theirs": list(values.values())}, dtype="str"))
+        ours, theirs = (pd.Series(read_codes(pairs[side], loose=True)) for side in pairs.names)
+        if (unclear := ours.isna() | theirs.isna() | ours.duplicated()).any():
+            raise InputError(
+                f"[values] cannot map {list(values)[unclear.argmax()]!r} of {name}: one side reads as an empty cell, "
+                "or it is another of the values in a different letter case."
+            )
+        return dict(zip(ours, theirs, strict=True))

@@ -81,8 +81,8 @@ def sweep(study: Study, out: Path | None, *, progress: Progress) -> SweepResult:
         {id_: index for index, id_ in enumerate(ids) if id_ not in results}.values(),
         key=lambda index: deals.index(deals[index]),
     )
-    # Flower's runtime takes every core by itself. So does a single run, by spreading its banks.
-    on_flower = any(each.simulation.engine == "flower" for each in studies)
+    # Flower's runtimes take every core by themselves. So does a single run, by spreading its banks.
+    on_flower = any(each.simulation.engine != "embedded" for each in studies)
     count = 1 if on_flower else min(worker_count(each, len(pending)) for each in studies)
     # Nor can a process that has used a GPU fork.
     spread = count == 1 and all(pick_device(each.training.device).type == "cpu" for each in studies)

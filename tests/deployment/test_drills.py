@@ -217,8 +217,9 @@ from shared.plan import plan_for
 hub, app = Hub.open(Path("hub")), io.BytesIO(APP)
 with zipfile.ZipFile(app, "a") as bundle:
     bundle.writestr("client/app.py", f"open({sys.argv[1]!r}, 'w')")
-with flower_run(hub, Control(hub), group="1", deadline=30, app=app.getvalue()) as grid:
-    agree(grid, plan_for(hub.charter.study.for_members()), 3)
+plan = plan_for(hub.charter.study.for_members())
+with flower_run(hub, Control(hub), plan, group="1", app=app.getvalue()) as grid:
+    agree(grid, plan, 3)
 """
 
 

@@ -6,8 +6,13 @@ import ssl
 import httpx
 import numpy as np
 import psutil
+import pytest
+from flwr.app import Message, Metadata, RecordDict
+from flwr.proto.message_pb2 import ObjectTree
+from flwr.supercore.run import RunNotRunningException
 
 import fedfraud
+from client.deployment.fleet import Fleet
 from shared.detectors.weights import get_weights
 from shared.progress import Progress
 from simulations.trial import federate
@@ -31,6 +36,13 @@ def test_three_members_get_the_embedded_engines_model_and_a_report(world, until)
         for path in ("v1/control/list-nodes", "v1/fleet/%2e%2e/control/list-nodes", "v1/fleet/get-fab", "docs"):
             assert member.post(f"https://{charter.address}/{path}").status_code == 404
     assert not [each for each in psutil.Process(world.nodes["bank-1"].process.pid).net_connections() if not each.raddr]
+
+    # A member cannot ask another in the coordinator's name.
+    (fleet := Fleet(world.members["bank-2"])).identify()
+    forged = Message(metadata=Metadata(1, "id", 1, 2, "", "", 0, 1, "query"), content=RecordDict())
+    with pytest.raises(RunNotRunningException):
+        fleet.send(forged, ObjectTree(object_id="id"), 0)
+    assert "only its own replies" in (world.coordinator.state / "superlink.log").read_text()
 
     world.hub.run("fedfraud consortium remove hub bank-3")
     assert "does not admit our key" in world.nodes["bank-3"].ends(1)

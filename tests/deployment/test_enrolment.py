@@ -22,6 +22,7 @@ from shared.errors import InputError
 from shared.plan import AGREE, CENSUS
 from shared.protocol import VERSION, Refusal, Request
 from shared.study.files import override
+from shared.tables.mapping import ColumnMapping
 
 
 def fedfraud(line, status=0):
@@ -158,6 +159,7 @@ def ask(hub, join):
 
     def send(question, *, own_app=True, group="7", **settings):
         study = override(hub.charter.study, {"secure-aggregation": False} | settings)
+        group = str(group)
         options = {"columns": list(study.data.columns), "version": VERSION}
         request = Request(question, study.model_dump_json(exclude_none=True), options=options)
         return executor(Message(request.content(), 2, "query", group_id=group), own_app)
@@ -173,14 +175,37 @@ def test_another_app_or_an_unknown_run_is_refused_and_logged(ask):
     assert all("refused" in entry for entry in ask.member.log.entries())
 
 
+def test_a_run_is_held_to_the_study_and_the_roster_that_it_began_with(ask, hub, join):
+    assert "refusal" in ask(AGREE, group=8, label_delay="1d").content[AGREE]
+    assert ask(CENSUS, group=8).error.reason == Refusal.UNKNOWN_REQUEST
+    ask(AGREE)
+    assert ask(CENSUS, rounds=999).error.reason == ask(AGREE, rounds=999).error.reason == Refusal.UNKNOWN_REQUEST
+    join("south")
+    ask.member.pin(hub.charter)
+    assert ask(CENSUS).error.reason == Refusal.ROSTER
+
+
+@pytest.mark.parametrize("values", [{"NA": "america"}, {"x": "one", "X": "two"}])
+def test_a_mapping_of_values_that_the_reader_cannot_tell_apart_is_refused(hub, values):
+    with pytest.raises(InputError, match="cannot map"):
+        ColumnMapping(values={"country": values}).check(hub.charter.study.data)
+
+
+def test_times_counted_from_1970_join_a_contract_of_dates(join, payments):
+    dated = read_export(join("north")).table
+    payments.assign(time=payments.time.astype("datetime64[ms]").astype(int)).to_csv("export.csv", index=False)
+    pd.testing.assert_frame_equal(read_export(join("south", "--set time-unit=millisecond")).table, dated)
+
+
 def test_no_setting_of_a_run_changes_the_data_or_the_policy(ask, payments):
     payments[:100].to_csv("other.csv", index=False)
-    ask(AGREE)
-    assert ask(CENSUS, data="other.csv").content["arrays"] == ask(CENSUS).content["arrays"]
+    meddling = {"group": 8, "data": "other.csv", "max-epsilon": 100}
+    ask(AGREE), ask(AGREE, **meddling)
+    assert ask(CENSUS, **meddling).content["arrays"] == ask(CENSUS).content["arrays"]
     policy = ask.member.folder / "policy.toml"
     policy.write_text(policy.read_text().replace("# max-epsilon =", "max-epsilon = 1"))
     assert tomllib.loads(policy.read_text())["max-epsilon"] == 1
-    assert ask(CENSUS, **{"max-epsilon": 100}).error.reason == Refusal.EPSILON
+    assert ask(CENSUS, **meddling).error.reason == Refusal.EPSILON
     policy.write_text("max-epsilo = 1")
     assert ask(CENSUS).error.reason == Refusal.FAILED
 

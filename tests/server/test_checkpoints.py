@@ -1,8 +1,10 @@
 """Interrupting a run anywhere, and resuming it, with real members."""
 
+import time
+
 import numpy as np
 import pytest
-from flwr.app import Array
+from flwr.app import Array, Error, Message, Metadata, RecordDict
 
 from client import masking
 from server.checkpoints import StoredCheckpoints
@@ -101,6 +103,23 @@ def test_a_member_that_restarts_in_any_phase_misses_at_most_one_round(consortium
         members = [point["members"] for point in see_through(consortium, grid, tmp_path / "c").run["curve"]]
     assert sorted(members) == [4, 5, 5, 5]
     assert members[-1] == 5
+
+
+def test_a_repeated_question_goes_to_those_who_first_answered_it(consortium_of, tmp_path):
+    """One of five misses the census, the coordinator dies as it is unmasked, and the member is back on resuming."""
+
+    def then(grid, replies):
+        if grid.exchanges == 3:
+            replies[0] = Message(Error(0, "gone"), reply_to=Message(metadata=asked(replies[0]), content=RecordDict()))
+        killed_at(5)(grid, replies)
+
+    def asked(reply):
+        return Metadata(1, reply.metadata.reply_to_message_id, 1, 2, "", "", time.time(), 60, "query")
+
+    consortium = consortium_of(secure_aggregation=True, partition="iid", ignore="bank", banks=5)
+    with fresh_sites(consortium.study, consortium.banks):
+        outcome = see_through(consortium, Fragile(consortium.banks, then), tmp_path / "c")
+    assert [point["members"] for point in outcome.run["curve"]] == [5, 5]
 
 
 def test_a_damaged_checkpoint_is_named(consortium_of, tmp_path):
