@@ -51,7 +51,7 @@ def _found(scratch: Path, name: str) -> tuple[Hub, list[Member]]:
     table = pd.read_parquet(scratch / "table.parquet")
     settings = {key: value for key, value in SAME_WORK.items() if key not in ("partition", "baselines")}
     settings |= {"numeric": list(table.columns.drop(["Time", "Class", "bank"])), "time-kind": "number"}
-    study = load_study(None, settings | {"rounds": ROUNDS, "test-from": np.sort(table["Time"])[int(0.8 * len(table))]})
+    study = load_study(None, settings | {"rounds": ROUNDS, "test-from": int(table["Time"].quantile(0.8))})
     ports = {"port": int(free_port()), "control_port": int(free_port())}
     hub, members = Hub.create(scratch / name, study, host="127.0.0.1", listen=None, **ports), []
     for bank in range(BANKS):

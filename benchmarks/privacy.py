@@ -14,7 +14,7 @@ from benchmarks.protocols import staged
 from benchmarks.race.network import BATCH, Network
 from benchmarks.scaling import run
 from client.privacy import randomness
-from client.privacy.clipping import clipped_sum
+from client.privacy.clipping import ghost_clipped_sum
 from client.privacy.units import UnitSampler
 from shared.detectors.interface import Batch
 from shared.detectors.weights import get_weights, one_thread, set_weights
@@ -103,7 +103,7 @@ def speed(folder: Path, scratch: Path) -> None:
         weights = get_weights(network)
         for _ in range(steps):
             chosen = torch.from_numpy(sampler.draw())
-            total = clipped_sum(network, losses, {"numbers": x[chosen], "label": labels[chosen]}, 1).numpy()
+            total = ghost_clipped_sum(network, losses, {"numbers": x[chosen], "label": labels[chosen]}, 1).numpy()
             weights = weights - 0.05 * (total + randomness.gaussian(total.shape)) / BATCH
             set_weights(network, weights)
 

@@ -68,11 +68,30 @@ def sales(folder: Path, *, tuning: bool = False) -> tuple[pd.DataFrame, Settings
     return table, {"label": "Insp", "amount": "Val", "unlabelled": "unkn", "banks": 10}
 
 
+def ashare(folder: Path, *, tuning: bool = False) -> tuple[pd.DataFrame, Settings]:
+    """Each firm stays in its first industry. The columns that were filled in after a sanction are left out."""
+    table = read(folder, "cn_ashare_income_panel.parquet", "cn_ashare_income_panel.csv").sort_values("sheet_year")
+    table["industry"] = table.groupby("symbol")["INDUSTRY_CITIC"].transform("first").fillna("none")
+    table = table.drop(columns=["first_declared", "DELIST_DATE", "INDUSTRY_CITIC", "INDUSTRY_CSRC12_N"])
+    items = "revenue:OPER_REV,cost_of_sales:OPER_COST,interest_expense:FIN_EXP_IS,pretax_profit:TOT_PROFIT,"
+    items += "net_profit:NET_PROFIT_IS,operating_cash_flow:NET_CASH_FLOWS_OPER_ACT"
+    return table[table["sheet_year"] < 2015] if tuning else table, {
+        "label": "fraud",
+        "time": "sheet_year",
+        "entities": ["symbol"],
+        "items": items,
+        "test-from": 2012 if tuning else 2015,
+        "banks": 6,
+        "partition": "column:industry",
+    }
+
+
 PROTOCOLS: dict[str, Callable[..., tuple[pd.DataFrame, Settings]]] = {
     "ulb": ulb,
     "handbook": handbook,
     "handbook-by-customer": lambda folder, **options: handbook(folder, by="CUSTOMER_ID", **options),
     "sales": sales,
+    "ashare": ashare,
 }
 
 

@@ -3,6 +3,7 @@
 import copy
 from dataclasses import replace
 
+from client.balancing import balanced
 from client.split import Part, Samples
 from client.trainer import train
 from shared.detectors.interface import as_batch
@@ -34,6 +35,7 @@ def fine_tune(shared: Model, samples: Samples, member: str) -> Model | None:
         "learning_rate": settings.learning_rate * _RATE_SHARE,
     }
     rng = stream(study.seed, "fine-tune", member)
+    inputs = balanced(inputs, detector, shared.facts, rng)
     train(network, detector.stages()[-1], inputs, settings.model_copy(update=gentle), rng, rounds=range(1))
 
     facts = shared.facts

@@ -6,10 +6,11 @@ import numpy as np
 import pandas as pd
 from torch import nn
 
+from client.balancing import balanced
 from client.privacy.answers import PrivateAnswers
 from client.privacy.units import row_draws, unit_numbers
 from client.site import Site
-from client.split import PARTS, Part, Samples, split_rows
+from client.split import PARTS, Part, Samples, learnable_labels, split_rows
 from client.trainer import train
 from shared.detectors.interface import Batch, as_batch
 from shared.detectors.weights import (
@@ -17,7 +18,6 @@ from shared.detectors.weights import (
     initial_network,
     one_thread,
     pick_device,
-    seeded,
     set_weights,
 )
 from shared.plan import CENSUS, MAX_LOSS, TEST, TRAIN, VALIDATE, Plan
@@ -37,7 +37,7 @@ class _Session:
     facts: bytes
     network: nn.Module
     inputs: dict[Part, Batch] = field(default_factory=dict)
-    local_stages_done: int = 0
+    training: Batch | None = None
     private: PrivateAnswers | None = None
 
 
@@ -50,7 +50,8 @@ class Institution:
 
     def samples(self, plan: Plan) -> Samples:
         study = plan.study
-        key = (study.data, study.split, study.features, study.detector.name, study.seed, study.privacy.epsilon is None)
+        tables = (study.data, study.split, study.features, study.statements)
+        key = (*tables, study.detector.name, plan.detector.sample_settings, study.seed, study.privacy.epsilon is None)
         if self._samples is None or self._samples[0] != key:
             self._samples = key, self._make_samples(plan)
         return self._samples[1]
@@ -67,16 +68,18 @@ class Institution:
             rows = [part[np.argsort(self.table[contract.time].to_numpy()[part], kind="stable")] for part in rows]
         wanted = np.concatenate(rows)
         arrays = plan.detector.samples(self.table, past=past, wanted=wanted)
-        arrays |= {"label": self.table[contract.label].to_numpy()[wanted], "row": wanted}
+        arrays |= {"label": learnable_labels(self.table, plan.study, parts)[wanted], "row": wanted}
         if private and contract.entities:
             arrays["draw"] = row_draws(self.table, plan.study)[wanted]
         if private:
             arrays["unit"] = unit_numbers(self.table, plan.study)[wanted]
         ends = np.cumsum([0, *map(len, rows)])
-        return {
+        samples = {
             part: {name: array[start:end] for name, array in arrays.items()}
             for part, start, end in zip(PARTS, ends, ends[1:], strict=False)
         }
+        samples[Part.TRAIN] |= plan.detector.marks(samples[Part.TRAIN])
+        return samples
 
     def withheld(self, plan: Plan) -> list[Part]:
         """The parts with too few rows to speak of. A private run has none: the silence itself would tell."""
@@ -121,6 +124,8 @@ class Institution:
         for examination, part in ((detector.fitting, Part.TRAIN), (detector.closing, Part.TEST)):
             if examination and question == examination.release.name:
                 return examination.answer((network, self._inputs(request, part)), facts)
+        if detector.breakdown and question == detector.breakdown.release.name:
+            return detector.breakdown.answer(samples[Part.TEST] | {"risk": self._risks(request, Part.TEST)}, facts)
         if question == MONEY.name:
             risks, labels = self._risks(request, Part.TEST), samples[Part.TEST]["label"]
             return in_halves(
@@ -134,7 +139,6 @@ class Institution:
         study, options = request.plan.study, request.options
         stage, round_ = options["stage"], options["server-round"]
         validation = self._histogram(request, Part.VALIDATION, COARSE_BINS)
-        self._run_local_stages(request, before=stage)
         samples = self._training_inputs(request)
         loss = train(
             network,
@@ -145,8 +149,11 @@ class Institution:
             rounds=range(round_ - 1, round_),
             steps=options["steps"],
             proximal_mu=options.get("proximal-mu", 0.0),
-        )
-        rows, change = len(samples["label"]), get_weights(network).astype(np.float64) - request.weights
+            rate_share=options.get("rate-share", 1.0),
+        ).sum()
+        # Synthetic rows earn an institution no more say.
+        rows = len(self._inputs(request, Part.TRAIN)["label"])
+        change = get_weights(network).astype(np.float64) - request.weights
         loss = np.clip(loss, -MAX_LOSS, MAX_LOSS)
         return {
             "change": rows * change,
@@ -156,22 +163,12 @@ class Institution:
         }
 
     def _training_inputs(self, request: Request) -> Batch:
-        return self._inputs(request, Part.TRAIN)
-
-    def _run_local_stages(self, request: Request, *, before: int) -> None:
+        """The labelled samples, and any synthetic frauds. Those are made once in a run."""
         session, plan = self._open(request), request.plan
-        for number in range(session.local_stages_done, before):
-            if (stage := plan.detector.stages()[number]).local:
-                samples, rng = (
-                    self._inputs(request, Part.TRAIN),
-                    stream(plan.study.seed, "train", self.name, number),
-                )
-                device, settings = samples["label"].device, plan.study.training
-                network = initial_network(plan.detector).to(device)
-                train(network, stage, samples, settings, rng, rounds=range(settings.rounds))
-                with seeded(int(rng.integers(2**63)), device):
-                    session.inputs[Part.TRAIN] = stage.local(network, samples)
-            session.local_stages_done = number + 1
+        if session.training is None:
+            inputs, facts = self._inputs(request, Part.TRAIN), unpack_facts(request.facts)
+            session.training = balanced(inputs, plan.detector, facts, stream(plan.study.seed, "balance", self.name))
+        return session.training
 
     def _open(self, request: Request) -> _Session:
         if not self._session or (self._session.study, self._session.facts) != (request.study, request.facts):

@@ -7,9 +7,9 @@ from torch import Tensor
 
 
 class AdamW:
-    def __init__(self, parameters: Sequence[Tensor], *, weight_decay: float, epsilon: float) -> None:
+    def __init__(self, parameters: Sequence[Tensor], *, weight_decay: float, epsilon: float, momentum: float) -> None:
         self.parameters = list(parameters)
-        self._weight_decay, self._epsilon = weight_decay, epsilon
+        self._weight_decay, self._epsilon, self._momentum = weight_decay, epsilon, momentum
         self._means = [torch.zeros_like(parameter) for parameter in parameters]
         self._squares = [torch.zeros_like(parameter) for parameter in parameters]
         self._steps = torch.zeros((), device=parameters[0].device)
@@ -26,7 +26,7 @@ class AdamW:
             [],
             [self._steps] * len(self.parameters),
             lr=learning_rate,
-            beta1=0.9,
+            beta1=self._momentum,
             beta2=0.999,
             weight_decay=self._weight_decay,
             eps=self._epsilon,

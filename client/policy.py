@@ -14,6 +14,7 @@ def refusal(site: Site, study: Study) -> Refusal | None:
         # The contract says which column is the label and which the unit of privacy.
         Refusal.CONTRACT: study.data != site.contract,
         Refusal.DETECTOR: policy.allowed_detectors and study.detector.name not in policy.allowed_detectors,
+        Refusal.RESOURCE: study.features.resources - set(policy.allowed_resources),
         Refusal.UNMASKED: policy.require_secure_aggregation and not privacy.secure_aggregation,
         Refusal.SINGLE_UPDATES: study.strategy.needs_single_updates and not policy.allow_single_updates,
         Refusal.EPSILON: budgets

@@ -46,6 +46,8 @@ def split_rows(table: pd.DataFrame, study: Study, member: str) -> np.ndarray:
         parts[~in_training_period(time, study)] = Part.UNUSED
         if split.test_from:
             parts[time >= moment(split.test_from, contract)] = Part.TEST
+        if split.test_until:
+            parts[time >= moment(split.test_until, contract)] = Part.UNUSED
     else:
         parts[sample(split.test_share, lowest=True)] = Part.TEST
 
@@ -56,6 +58,18 @@ def split_rows(table: pd.DataFrame, study: Study, member: str) -> np.ndarray:
 
     parts[np.isnan(labels) & (parts != Part.TRAIN)] = Part.UNUSED
     return parts
+
+
+def learnable_labels(table: pd.DataFrame, study: Study, parts: np.ndarray) -> np.ndarray:
+    """The labels, less the earlier frauds of each case that reaches the test rows: nobody knew of those yet."""
+    contract = study.data
+    labels = table[contract.label].to_numpy()
+    if not contract.case:
+        return labels
+    # Cases are told apart by entity, so that one entity's rows never change another's labels.
+    case = table.groupby([*contract.entities[:1], contract.case], observed=True).ngroup().to_numpy()
+    tested = case[(parts == Part.TEST) & (labels == 1) & (case >= 0)]
+    return np.where(np.isin(case, tested) & (parts != Part.TEST) & (labels == 1), 0, labels)
 
 
 def in_training_period(time: np.ndarray, study: Study) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The one training loop, for every detector, strategy and engine."""
 
 import math
+from contextlib import nullcontext
 
 import numpy as np
 import torch
@@ -22,28 +23,33 @@ def train(
     rounds: range,
     steps: int = 0,
     proximal_mu: float = 0.0,
-) -> float:
-    """Train in place through the given rounds, counted from 0. Returns the mean loss.
+    rate_share: float = 1.0,
+) -> np.ndarray:
+    """Train in place through the given rounds, counted from 0. Returns each objective's mean loss.
 
     An epoch has `steps` steps, or with none given is one pass over the samples.
     """
     labels = samples["label"]
     if not len(labels):
-        return 0.0
+        return np.zeros(len(stage.objectives))
     device, steps = samples["label"].device, steps or math.ceil(len(labels) / settings.batch_size)
     optimisers = [
         AdamW(
             [parameter for name in objective.modules for parameter in network.get_submodule(name).parameters()],
             weight_decay=settings.weight_decay,
             epsilon=settings.adam_epsilon,
+            momentum=objective.momentum,
         )
         for objective in stage.objectives
     ]
     anchors = [[parameter.detach().clone() for parameter in optimiser.parameters] for optimiser in optimisers]
     epochs = range(rounds.start * settings.local_epochs, rounds.stop * settings.local_epochs)
     # The rate falls over the whole run, so that it is the same however often the banks aggregate.
-    fall = 1 / (settings.rounds * settings.local_epochs * steps) if settings.schedule == "linear" else 0
-    total = torch.zeros((), device=device)
+    all_steps = settings.rounds * settings.local_epochs * steps
+    fall = 1 / all_steps if settings.schedule == "linear" else 0
+    progress = torch.linspace(0, 1, all_steps, device=device)
+    totals = [torch.zeros((), device=device) for _ in stage.objectives]
+    precision = torch.autocast("cuda", torch.bfloat16) if settings.mixed_precision and labels.is_cuda else nullcontext()
 
     network.train()
     with seeded(int(rng.integers(2**63)), device):
@@ -51,14 +57,21 @@ def train(
             drawn = torch.from_numpy(stage.draw(network, samples, steps, rng)).to(device)
             for step, rows in enumerate(drawn, start=epoch * steps):
                 batch = {name: tensor.index_select(0, rows) for name, tensor in samples.items()}
-                for objective, optimiser, anchor in zip(stage.objectives, optimisers, anchors, strict=True):
-                    loss = objective.loss(network, batch)
+                batch["progress"], rate = progress[step], settings.learning_rate * rate_share * (1 - step * fall)
+                for objective, optimiser, anchor, total in zip(
+                    stage.objectives, optimisers, anchors, totals, strict=True
+                ):
+                    with precision:
+                        loss = objective.loss(network, batch)
                     gradients = torch.autograd.grad(loss, optimiser.parameters, materialize_grads=True)
                     if proximal_mu:
                         gradients = tuple(
                             gradient.add(parameter.detach() - start, alpha=proximal_mu)
                             for gradient, parameter, start in zip(gradients, optimiser.parameters, anchor, strict=True)
                         )
-                    optimiser.step(gradients, settings.learning_rate * (1 - step * fall))
+                    if settings.max_gradient:
+                        factor = (settings.max_gradient / nn.utils.get_total_norm(gradients)).clamp_max(1)
+                        gradients = tuple(gradient * factor for gradient in gradients)
+                    optimiser.step(gradients, rate * objective.rate)
                     total += loss.detach()
-    return total.item() / (len(epochs) * steps)
+    return torch.stack(totals).cpu().numpy().astype(np.float64) / (len(epochs) * steps)

@@ -2,6 +2,7 @@
 
 import signal
 import sys
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated
 
@@ -83,6 +84,7 @@ def score(
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="How this file is spelt, such as day-first=true."),
     ] = None,
+    explain: Annotated[bool, typer.Option("--explain", help="Add the reasons for each alert.")] = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Give each row of a file a fraud score and an alert."""
@@ -91,28 +93,32 @@ def score(
     if out.resolve() == file.resolve():
         raise InputError(f"The scores would replace {file} itself. Choose another --out.")
     check_writable(out, overwrite=overwrite)
-    scores = score_file(model, file, parse_assignments(assignments or []))
+    scores = score_file(model, file, parse_assignments(assignments or []), explain=explain)
     write_table(scores, out)
     typer.echo(f"Scored {len(scores):,} rows, with {scores['alert'].sum():,} alerts: {out}")
 
 
-@generate.command()
-def transactions(
-    out: Annotated[Path, typer.Option(metavar="FILE", help="A CSV or Parquet file.")],
-    rows: Annotated[int, typer.Option(min=1_000, max=50_000_000, help="About how many payments.")] = 150_000,
-    banks: Annotated[int, typer.Option(min=1, max=MAX_MEMBERS, help="How many issuing banks.")] = 5,
-    seed: Annotated[int, typer.Option(min=0)] = 0,
-    overwrite: Overwrite = False,
-) -> None:
-    """Card payments with stolen cards, card testing and compromised terminals."""
-    from fedfraud.files import check_writable, write_table
-    from simulations.generators.transactions import generate_transactions
+def _add_generator(kind: str, description: str) -> None:
+    @generate.command(kind, help=description)
+    def command(
+        out: Annotated[Path, typer.Option(metavar="PATH", help="A CSV or Parquet file.")],
+        rows: Annotated[int | None, typer.Option(min=10, max=50_000_000, help=setting_help("rows"))] = None,
+        banks: Annotated[int, typer.Option(min=1, max=MAX_MEMBERS, help="How many institutions.")] = 5,
+        seed: Annotated[int, typer.Option(min=0)] = 0,
+        overwrite: Overwrite = False,
+    ) -> None:
+        from fedfraud.files import check_writable, write_table
 
-    check_writable(out, overwrite=overwrite)
-    # The scheme gives the label away, and would be taken for a feature.
-    table = generate_transactions(rows=rows, banks=banks, seed=seed).drop(columns="scheme")
-    write_table(table, out)
-    typer.echo(f"Wrote {len(table):,} generated payments, {table['fraud'].sum():,} of them fraud: {out}")
+        check_writable(out, overwrite=overwrite)
+        generator = import_module(f"simulations.generators.{kind}")
+        # The scheme gives the label away, and would be taken for a feature.
+        table = generator.generate(rows=rows or generator.ROWS, banks=banks, seed=seed).drop(columns="scheme")
+        write_table(table, out)
+        typer.echo(f"Wrote {len(table):,} generated rows, {table['fraud'].sum():,} of them fraud: {out}")
+
+
+_add_generator("transactions", "Card payments with stolen cards, card testing and compromised terminals.")
+_add_generator("statements", "Firms' annual statements, with chronic and acute schemes, indicators and text.")
 
 
 def main() -> None:

@@ -26,9 +26,8 @@ def write_table(frame: pd.DataFrame, out: Path) -> None:
             frame.to_parquet(partial, index=False)
         else:
             with pa.output_stream(partial, compression="gzip" if out.suffix.lower() == ".gz" else None) as file:
-                # Our own column names and values, none of which needs quoting.
                 file.write((",".join(frame.columns) + "\n").encode())
-                options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="none")
+                options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="needed")
                 pyarrow.csv.write_csv(pa.Table.from_pandas(frame, preserve_index=False), file, options)
         partial.replace(out)
     except OSError as error:
@@ -38,9 +37,9 @@ def write_table(frame: pd.DataFrame, out: Path) -> None:
             partial.unlink()
 
 
-def score_file(model_path: Path, path: Path, spelling: dict[str, str]) -> pd.DataFrame:
+def score_file(model_path: Path, path: Path, spelling: dict[str, str], *, explain: bool) -> pd.DataFrame:
     """`spelling` says how this file differs from the training data."""
     from shared.model import Model
 
     keywords = {full_key(key).removeprefix("data.").replace("-", "_"): value for key, value in spelling.items()}
-    return Model.load(model_path).score(path, **keywords).astype({"alert": "int8"})
+    return Model.load(model_path).score(path, explain=explain, **keywords).astype({"alert": "int8"})

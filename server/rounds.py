@@ -17,6 +17,7 @@ from shared.sums.scores import COARSE_BINS, RiskHistogram
 
 # With few frauds, the best of twenty noisy figures is mostly luck, and the last round is better trained.
 _STANDARD_ERRORS_TO_WIN = 2.0
+_PLATEAU_ROUNDS, _LEAST_RATE_SHARE = 3, 1e-3
 _MEMBERS_AT_FULL_FLOOR = 20
 _FEWEST_ASSUMED_FRAUDS = 100.0
 
@@ -65,9 +66,8 @@ def pace(study: Study, *, normal: float, frauds: float, members: int) -> dict[st
 
 
 def train(grid: SummingGrid, start: Request, pace: dict[str, float], progress: Progress) -> Trained:
-    """Run every shared stage in turn. The kept round is one of the last stage's."""
-    shared_stages = [number for number, stage in enumerate(start.plan.detector.stages()) if not stage.local]
-    for stage in shared_stages:
+    """Run every stage in turn. The kept round is one of the last stage's."""
+    for stage in range(len(start.plan.detector.stages())):
         options = {"stage": stage, **pace}
         trained = _train_stage(grid, replace(start, question=TRAIN, options=options), progress)
         start = trained.model
@@ -106,6 +106,13 @@ def _train_stage(grid: SummingGrid, model: Request, progress: Progress) -> Train
         model = _fitted(grid, replace(model, weights=aggregate.weights))
         if model.plan.budget and number > settings.rounds // 2:
             late = late + aggregate.weights
+        stalled = number - 1 - best.round if best else 0
+        if settings.patience and stalled >= settings.patience:
+            progress.step("Training", settings.rounds, settings.rounds)
+            break
+        if settings.schedule == "plateau" and stalled and not stalled % _PLATEAU_ROUNDS:
+            share = max(model.options.get("rate-share", 1.0) / 2, _LEAST_RATE_SHARE)
+            model = replace(model, options=model.options | {"rate-share": share})
         progress.step("Training", number, settings.rounds)
     if model.plan.budget:  # the mean of the later rounds has less noise than any one, and costs nothing
         model = replace(model, weights=np.asarray(late / (settings.rounds - settings.rounds // 2), np.float32))
@@ -115,11 +122,11 @@ def _train_stage(grid: SummingGrid, model: Request, progress: Progress) -> Train
     coarse = RiskHistogram(validation.counts.reshape(2, COARSE_BINS, -1).sum(axis=2))
     last = curve[-1]["validation_average_precision"] = coarse.average_precision()
     comparable = settings.keep == "best" and len(answer.members) == len(grid.roster)
-    to_beat = (last or 0) + _STANDARD_ERRORS_TO_WIN * coarse.average_precision_error()
+    to_beat = (last or 0) + (not settings.patience) * _STANDARD_ERRORS_TO_WIN * coarse.average_precision_error()
     if comparable and best and best.precision > to_beat:
         validation = model.plan.histogram(_validate(grid, best.model).arrays)
         return Trained(best.model, best.round, validation, curve)
-    return Trained(model, settings.rounds, validation, curve)
+    return Trained(model, len(curve), validation, curve)
 
 
 def _validate(grid: SummingGrid, model: Request) -> Sum:

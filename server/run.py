@@ -1,6 +1,5 @@
 """A run's steps: agree, profile, train and evaluate."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -22,7 +21,7 @@ from shared.progress import Progress
 from shared.protocol import Request, pack_facts, unpack_facts
 from shared.study.settings import Study
 from shared.sums.calibration import Calibration
-from shared.sums.figures import Figures, figures_of
+from shared.sums.figures import Figures, as_figures, figures_of
 from shared.sums.money import MONEY, from_halves
 from shared.sums.release import Arrays
 from shared.sums.scores import RiskHistogram
@@ -47,6 +46,8 @@ def carry_out(grid: Grid, plan: Plan, roster: Roster, progress: Progress, checkp
     summing = MaskedGrid if study.privacy.secure_aggregation else SummingGrid
     consortium = summing(grid, roster, plan, progress, checkpoints)
 
+    for remark in study.detector.remarks(study):
+        progress.note(remark)
     steps = 1 + len(plan.detector.surveys)
     progress.step("Profiling", 0, steps)
     census = _census(consortium, plan, progress)
@@ -76,7 +77,7 @@ def carry_out(grid: Grid, plan: Plan, roster: Roster, progress: Progress, checkp
     figures = _evaluate(consortium, trained, test, calibration)
     record = {
         "members": members,
-        "rounds": study.training.rounds,
+        "rounds": len(trained.curve),
         "kept_round": trained.round,
         "bytes_sent": checkpoints.tally.bytes_sent + checkpoints.tally.bytes_received,
         "bytes_from_members": checkpoints.tally.bytes_received,
@@ -120,8 +121,8 @@ def _evaluate(consortium: SummingGrid, trained: Trained, test: RiskHistogram, ca
 
     figures = figures_of(test, calibration, plan.study, None if plan.budget else money_at)
     figures["validation_average_precision"] = trained.validation.average_precision()
-    if survey := plan.detector.closing:
-        total = consortium.ask(replace(trained.model, question=survey.release.name)).arrays
-        for name, value in survey.conclude(total, unpack_facts(trained.model.facts)).items():
-            figures[name] = None if math.isnan(value) else float(value)
+    for survey in plan.detector.reporting:
+        if survey.release.name in plan.releases:
+            total = consortium.ask(replace(trained.model, question=survey.release.name)).arrays
+            figures |= as_figures(survey.conclude(total, unpack_facts(trained.model.facts)))
     return figures

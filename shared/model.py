@@ -7,17 +7,20 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
 import safetensors.numpy
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 from shared.detectors import build_detector
-from shared.detectors.interface import Detector, as_batch
+from shared.detectors.explanation import Explanation
+from shared.detectors.interface import Detector, as_batch, chunks
 from shared.detectors.weights import initial_network, one_thread
 from shared.errors import InputError
+from shared.features.blocks import blocks
 from shared.storage import write_atomically
 from shared.study.contract import Contract
 from shared.study.files import override
@@ -27,6 +30,8 @@ from shared.sums.release import Arrays
 from shared.sums.scores import FINE_BINS, risk_at, risk_bins
 from shared.tables.mapping import ColumnMapping
 from shared.tables.reader import read_table
+
+Rows: TypeAlias = pd.DataFrame | str | os.PathLike[str]
 
 BUNDLE_FORMAT = 1
 _SPELLING = ("encoding", "decimal", "day_first", "fraud_labels", "normal_labels", "unlabelled")
@@ -51,12 +56,12 @@ class Model:
         """A row whose score reaches this is an alert."""
         return float(self.calibration.probabilities(risk_at(self.calibration.cut, FINE_BINS)))
 
-    def score(self, rows: pd.DataFrame | str | os.PathLike[str], /, **spelling: Any) -> pd.DataFrame:
+    def score(self, rows: Rows, /, *, explain: bool = False, **spelling: Any) -> pd.DataFrame:
         """Each row's `score`, a probability of fraud, and whether it is an `alert`, on the frame's index.
 
-        `rows` is a frame, or the path of a CSV or Parquet file. Its earlier rows serve as history, with their
-        labels if the model has a label delay. Where the rows do not show how they are spelt, say it with
-        `encoding`, `decimal`, `day_first`, `fraud_labels`, `normal_labels` or `unlabelled`.
+        `rows` is a frame, or the path of a file. Its earlier rows serve as history, with their labels if the
+        model has a label delay. `explain` adds reasons. Where the rows do not show how they are spelt, say it
+        with `encoding`, `decimal`, `day_first`, `fraud_labels`, `normal_labels` or `unlabelled`.
         """
         spelling = {key: value for key, value in spelling.items() if value is not None}
         contract = _scoring_contract(self.study, spelling)
@@ -71,19 +76,39 @@ class Model:
                 error.add_note('In Python, each --set is a keyword, as in score(rows, day_first=True, decimal=",").')
             raise
         samples = self.detector.samples(table, past=np.ones(len(table), bool), wanted=np.arange(len(table)))
-        risks = self.risks(samples)
+        scores = self.scores(samples)
+        if explain:
+            rows_ = np.flatnonzero(scores["alert"] | self.detector.explains_every_row)
+            scores = scores.join(
+                self.explain({name: array[rows_] for name, array in samples.items()}).table().set_axis(rows_)
+            )
+        return scores.set_axis(frame.index)
+
+    def calibrated(self, risks: Tensor) -> Tensor:
+        return torch.from_numpy(self.calibration.probabilities(risks.numpy()))
+
+    def scores(self, samples: Arrays) -> pd.DataFrame:
+        columns = self.outputs(samples)
+        risks = columns.pop("risk")
         alerts = risk_bins(risks, FINE_BINS) >= self.calibration.cut
-        return pd.DataFrame({"score": self.calibration.probabilities(risks), "alert": alerts}, index=frame.index)
+        return pd.DataFrame({"score": self.calibration.probabilities(risks), "alert": alerts} | columns)
+
+    def risks(self, samples: Arrays) -> np.ndarray:
+        return self.outputs(samples)["risk"]
 
     @one_thread()
-    def risks(self, samples: Arrays) -> np.ndarray:
-        count = len(next(iter(samples.values())))
-        risks = np.empty(count, np.float32)
-        for start in range(0, count, _BLOCK):
-            block = {name: array[start : start + _BLOCK] for name, array in samples.items()}
-            inputs = as_batch(self.detector.encode(block, self.facts))
-            risks[start : start + _BLOCK] = self.detector.risks(self.network, inputs, self.facts)
-        return risks
+    @torch.inference_mode()
+    def outputs(self, samples: Arrays) -> Arrays:
+        found, network = [], self.network.eval()
+        for rows in blocks(len(next(iter(samples.values()))), _BLOCK):
+            inputs = self.detector.encode({name: array[rows] for name, array in samples.items()}, self.facts)
+            found += [self.detector.outputs(network, batch, self) for batch in chunks(as_batch(inputs))]
+        return {name: torch.cat([each[name] for each in found]).numpy() for name in found[0]}
+
+    @one_thread()
+    def explain(self, samples: Arrays) -> Explanation:
+        self.network.eval()
+        return self.detector.explain(self, samples)
 
     def save(self, folder: Path) -> None:
         arrays = {f"network.{name}": tensor.numpy() for name, tensor in self.network.state_dict().items()}

@@ -70,7 +70,7 @@ class Plan:
             # Of the weights that were received: this saves an exchange in every round.
             "validation": declared_histogram(COARSE_BINS),
         }
-        surveys = (*detector.surveys, detector.fitting, detector.closing)
+        surveys = (*detector.surveys, detector.fitting, detector.closing, detector.breakdown)
         return [
             Release(CENSUS, {"rows": Declared((3, 2), sensitivity=1)}, budget_share=0.01),
             Release(TRAIN, update, budget_share=1),

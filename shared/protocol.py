@@ -30,6 +30,7 @@ class Refusal(StrEnum):
     ROSTER = "it has pinned another roster"
     CONTRACT = "it has agreed to another data contract"
     DETECTOR = "its policy does not allow this detector"
+    RESOURCE = "its policy does not list the encoder or dictionary that the study names"
     UNMASKED = "its policy requires secure aggregation"
     SINGLE_UPDATES = "its policy does not let a strategy see its own update"
     EPSILON = "its policy requires differential privacy, with a smaller epsilon or delta"

@@ -15,7 +15,7 @@ from shared.progress import Progress
 from shared.study.files import override, without_privacy
 from shared.study.settings import Study
 from shared.sums.calibration import Calibration
-from shared.sums.figures import Figures, figures_of
+from shared.sums.figures import Figures, as_figures, figures_of
 from shared.sums.money import fraud_money
 from shared.sums.release import Arrays
 from shared.sums.scores import RiskHistogram
@@ -23,8 +23,8 @@ from shared.sums.survey import labelled
 from simulations.engines import embedded
 from simulations.workers import Workers, worker_count
 
-_TREES = 250
-_TREE_SETTINGS = {
+TREES = 250
+TREE_SETTINGS = {
     "objective": "binary:logistic",
     "max_depth": 5,
     "eta": 0.06,
@@ -83,6 +83,17 @@ def joined(samples: Sequence[Arrays]) -> Arrays:
     return {name: np.concatenate([each[name] for each in samples]) for name in samples[0]}
 
 
+def measured(plan: Plan, holder: Institution, risks: np.ndarray, calibration: Calibration) -> Figures:
+    """The figures of any model's `risks` for the holder's test rows."""
+    test, survey = holder.samples(plan)[Part.TEST], plan.detector.breakdown
+
+    def money_at(cuts: list[int]) -> np.ndarray:
+        return fraud_money(risks, test["label"], holder.amounts(plan), cuts)
+
+    figures = figures_of(RiskHistogram.of(risks, test["label"]), calibration, plan.study, money_at)
+    return figures | (as_figures(survey.conclude(survey.answer(test | {"risk": risks}, {}), {})) if survey else {})
+
+
 def train_baselines(study: Study, banks: Sequence[Institution], progress: Progress) -> tuple[list[Baseline], Baseline]:
     """Each bank's model when it trains alone, and the pooled model."""
     import xgboost  # noqa: F401  Once, before the workers fork.
@@ -115,16 +126,10 @@ def _baseline(study: Study, banks: Sequence[Institution], pool: Pool, index: int
 
     test = pool.samples(plan)[Part.TEST]
     risks, labels = candidates[chosen].risks(test), test["label"]
-    histogram = RiskHistogram.of(risks, labels)
-    figures = figures_of(
-        histogram,
-        Calibration.fit(histograms[chosen], study.evaluation),
-        study,
-        lambda cuts: fraud_money(risks, labels, pool.amounts(plan), cuts),
-    )
+    figures = measured(plan, pool, risks, Calibration.fit(histograms[chosen], study.evaluation))
     figures |= {"model": candidates[chosen].name, "validation_by_model": precisions}
     if index is None:
-        return Baseline(None, figures, histogram, risks)
+        return Baseline(None, figures, RiskHistogram.of(risks, labels), risks)
     ends = np.cumsum([len(bank.samples(plan)[Part.TEST]["label"]) for bank in banks])
     return Baseline(index, figures, None, np.split(risks, ends)[index].copy())
 
@@ -148,7 +153,7 @@ def _trees(network: Model, training: Arrays) -> _Candidate:
 
     features = partial(network.detector.baseline_features, facts=network.facts)
     matrix = xgboost.QuantileDMatrix(features(training, training=True), training["label"], nthread=1)
-    booster = xgboost.train(_TREE_SETTINGS | {"seed": network.study.seed}, matrix, _TREES)
+    booster = xgboost.train(TREE_SETTINGS | {"seed": network.study.seed}, matrix, TREES)
 
     def risks(samples: Arrays) -> np.ndarray:
         return (

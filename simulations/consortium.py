@@ -8,13 +8,14 @@ import pandas as pd
 import pyarrow as pa
 
 from client.institution import Institution
+from shared.detectors.weights import pick_device
 from shared.errors import InputError
 from shared.privacy.rules import consortium_objection
 from shared.progress import Progress
 from shared.study.files import override
 from shared.study.settings import DEFAULT_BANKS, Study
 from simulations import partitions
-from simulations.resolving import resolve, resolve_sizes
+from simulations.resolving import resolve, resolve_sizes, training_frauds
 from simulations.sources import Source, partition_column, read_source, source_key
 
 
@@ -33,6 +34,8 @@ class Deal:
     bank: np.ndarray
     names: list[str]
     settings: dict[str, Any]
+    frauds: int
+    """In the training period."""
 
     def resolved(self, study: Study) -> Study:
         settings = study.simulation
@@ -44,7 +47,10 @@ class Deal:
             raise InputError(reason)
         # Whoever simulates drop-outs wants to see their effect, not a lost quorum.
         patient = settings.dropout and "quorum" not in study.strategy.model_fields_set
-        return override(study, self.settings | ({"quorum": 0} if patient else {}))
+        gpu, stated = pick_device(study.training.device).type == "cuda", study.detector.model_fields_set
+        sizes = {} if study.privacy.epsilon else study.detector.sized(self.frauds, gpu=gpu)
+        sizes = {key: value for key, value in sizes.items() if key.rpartition(".")[2].replace("-", "_") not in stated}
+        return override(study, self.settings | sizes | ({"quorum": 0} if patient else {}))
 
     def banks(self) -> list[Institution]:
         rows = _rows_by_bank(self.bank, len(self.names))
@@ -80,7 +86,9 @@ class Dealer:
         study = resolve_sizes(source.table, study, dict(zip(names, _rows_by_bank(bank, len(names)), strict=True)))
         decided = {f"{table}.{key}": value for table in ("data", "split") for key, value in getattr(study, table)}
         decided |= {"banks": len(names), "partition": study.simulation.partition or "iid"}
-        return Deal(source.table, bank.astype(np.int16), names, source.settings | decided)
+        return Deal(
+            source.table, bank.astype(np.int16), names, source.settings | decided, training_frauds(source.table, study)
+        )
 
 
 def build_consortium(study: Study, progress: Progress) -> Consortium:
@@ -98,7 +106,7 @@ def _rows_by_bank(bank: np.ndarray, banks: int) -> list[np.ndarray]:
 
 
 def _own_rows(table: pd.DataFrame, rows: np.ndarray) -> pd.DataFrame:
-    own = table.take(rows).reset_index(drop=True)
+    own = table.take(rows)  # its index still has each row's number in the file, for messages
     for name in own.select_dtypes("category"):  # else each bank would hold every bank's identifiers
         own[name] = own[name].cat.remove_unused_categories()
     return own

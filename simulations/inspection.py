@@ -13,13 +13,15 @@ from shared.detectors.interface import as_batch
 from shared.model import Model
 from shared.plan import Plan
 from shared.seeds import stream
-from shared.sums.figures import Figures, figures_of
-from shared.sums.money import fraud_money
+from shared.sums.figures import Figures
+from shared.sums.intervals import Intervals, intervals_of_rows
 from shared.sums.release import Arrays
 from shared.sums.scores import RiskHistogram
-from simulations.baselines import Baseline, joined
+from shared.tables.times import spell
+from simulations.baselines import Baseline, Pool, joined, measured
 from simulations.gains import paired_gain
 
+_EXPLAINED = 10
 _PLOTTED = {0: 1_000, 1: 250}
 
 
@@ -43,13 +45,32 @@ def own_test_risks(bank: Institution, plan: Plan, model: Model) -> np.ndarray:
 def exact_figures(banks: Sequence[Institution], plan: Plan, outcome: Outcome) -> tuple[Figures, RiskHistogram]:
     """The federated figures, from every test row and with no noise."""
     risks = np.concatenate([own_test_risks(bank, plan, outcome.model) for bank in banks])
+    pool = Pool(banks, plan)
+    figures = measured(plan, pool, risks, outcome.model.calibration)
+    return outcome.figures | figures, RiskHistogram.of(risks, pool.samples(plan)[Part.TEST]["label"])
+
+
+def intervals(banks: Sequence[Institution], plan: Plan, risks: Sequence[np.ndarray], cut: int) -> Intervals:
     labels = np.concatenate([bank.samples(plan)[Part.TEST]["label"] for bank in banks])
+    return intervals_of_rows(np.concatenate(risks), labels, _all_groups(banks, plan), cut, plan.study.seed)
 
-    def money_at(cuts: list[int]) -> np.ndarray:
-        return fraud_money(risks, labels, np.concatenate([bank.amounts(plan) for bank in banks]), cuts)
 
-    test = RiskHistogram.of(risks, labels)
-    return outcome.figures | figures_of(test, outcome.model.calibration, plan.study, money_at), test
+def _all_groups(banks: Sequence[Institution], plan: Plan) -> np.ndarray:
+    return np.concatenate([resampled_groups(bank, plan) * len(banks) + index for index, bank in enumerate(banks)])
+
+
+def riskiest(banks: Sequence[Institution], plan: Plan, risks: Sequence[np.ndarray]) -> tuple[list[str], Arrays]:
+    """The test rows with the highest risks: what each is called, and their samples."""
+    contract, found = plan.study.data, []
+    for bank, own in zip(banks, risks, strict=True):
+        test = bank.samples(plan)[Part.TEST]
+        for place in np.argsort(-own, kind="stable")[:_EXPLAINED]:
+            row = bank.table.iloc[test["row"][place]]
+            name = [str(row[contract.entities[0]]) if contract.entities else f"row {row.name + 1}"]
+            name += [spell(row[contract.time], contract)] if contract.time else []
+            found.append((-own[place], ", ".join(name), {key: array[place : place + 1] for key, array in test.items()}))
+    found = sorted(found, key=lambda each: each[0])[:_EXPLAINED]
+    return [name for _, name, _ in found], joined([sample for _, _, sample in found]) if found else {}
 
 
 def gain_by_joining(bank: Institution, plan: Plan, federated: np.ndarray, alone: Baseline) -> dict[str, Any]:
@@ -69,7 +90,7 @@ def gap_to_pooled(
     banks: Sequence[Institution], plan: Plan, federated: Sequence[np.ndarray], pooled: Baseline
 ) -> dict[str, Any] | None:
     labels = np.concatenate([bank.samples(plan)[Part.TEST]["label"] for bank in banks])
-    groups = np.concatenate([resampled_groups(bank, plan) * len(banks) + index for index, bank in enumerate(banks)])
+    groups = _all_groups(banks, plan)
     gain = paired_gain(
         np.concatenate(federated), pooled.own_risks, labels, groups, stream(plan.study.seed, "bootstrap")
     )

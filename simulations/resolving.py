@@ -34,7 +34,12 @@ def _note_columns(table: pd.DataFrame, study: Study, progress: Progress) -> None
     contract = study.data
     if study.simulation.data is None:
         return
-    kinds = {"Numbers": contract.numeric, "Categories": contract.categorical, "Dates": contract.dates}
+    kinds = {
+        "Numbers": contract.numeric,
+        "Categories": contract.categorical,
+        "Dates": contract.dates,
+        "Text": contract.text,
+    }
     listed = [
         f"{kind}: {', '.join(names[:_LISTED])}{f' and {len(names) - _LISTED} more' * (len(names) > _LISTED)}."
         for kind, names in kinds.items()
@@ -51,8 +56,6 @@ def _note_assumptions(table: pd.DataFrame, study: Study, progress: Progress) -> 
     contract = study.data
     if not (contract.time and (contract.entities or contract.label_delay)):
         return
-    if contract.label_delay is None:
-        progress.note("History uses no labels. To add fraud rates, say how long labels take, as in --label-delay 7d.")
     if contract.time_kind == "number" and contract.time_unit == "second":
         days = np.ptp(table[contract.time].to_numpy()) / DAY
         progress.note(
@@ -73,7 +76,14 @@ def _resolve_split(table: pd.DataFrame, study: Study) -> Study:
     """Turn shares into times, which every bank can then apply by itself."""
     contract, split = study.data, study.split
     if contract.time is None:
-        if split.train_from or split.train_until or split.validate_from or split.test_from:
+        if (
+            split.train_from
+            or split.train_until
+            or split.validate_from
+            or split.test_from
+            or split.test_until
+            or split.fold
+        ):
             raise InputError("A split by time needs a time column. Name it with --time.")
         return study
     times = np.sort(table[contract.time].to_numpy()[table[contract.label].notna()])
@@ -98,6 +108,11 @@ def _resolve_split(table: pd.DataFrame, study: Study) -> Study:
             f"No labelled row is as late as {study.split.test_from}, so there is nothing to test on. {span}"
         )
 
+    if split.test_until and moment(split.test_until, contract) <= moment(study.split.test_from, contract):
+        raise InputError(f"test-until, {split.test_until}, is not after the start of testing, {study.split.test_from}.")
+    if split.fold and not split.test_until:
+        study = _as_fold(times[in_training_period(times, study)], study)
+
     training = times[in_training_period(times, study)]
     if not len(training):
         delay = f", with labels {contract.label_delay} late" if contract.delay_seconds else ""
@@ -115,6 +130,23 @@ def _resolve_split(table: pd.DataFrame, study: Study) -> Study:
         assert validate_from is not None
         study = override(study, {"validate-from": spell(validate_from, contract)})
     return study
+
+
+def _as_fold(times: np.ndarray, study: Study) -> Study:
+    """The later half of the training period is cut into stretches with about as many distinct times in each."""
+    distinct, split, contract = np.unique(times), study.split, study.data
+    if len(distinct) <= split.folds:
+        raise InputError(f"The training period has {len(distinct)} distinct times, too few for {split.folds} folds.")
+    stretches = np.array_split(distinct[min(len(distinct) // 2, len(distinct) - split.folds) :], split.folds)
+    ends = [*(spell(each[0], contract) for each in stretches), split.train_until or split.test_from]
+    return override(study, {"test-from": ends[split.fold - 1], "test-until": ends[split.fold]})
+
+
+def training_frauds(table: pd.DataFrame, study: Study) -> int:
+    fraud = table[study.data.label].to_numpy() == 1
+    return int(
+        (fraud & in_training_period(table[study.data.time].to_numpy(), study) if study.data.time else fraud).sum()
+    )
 
 
 def _start_of_latest(times: np.ndarray, share: float) -> float | None:

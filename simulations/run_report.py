@@ -8,12 +8,13 @@ import numpy as np
 
 from client.fine_tuning import MIN_FRAUDS
 from shared.reports import charts
+from shared.reports.explained import explained_sections
 from shared.reports.page import Section, write_page
-from shared.reports.sections import alerts_section, training_section
+from shared.reports.sections import alerts_section, breakdown_sections, rivals_section, training_section
 from shared.reports.wording import comparison_table, data_sentence, privacy_statement, shown
 from shared.study.settings import Study
 from simulations.gains import MIN_FRAUD_GROUPS
-from simulations.inspection import embedding_map
+from simulations.inspection import embedding_map, riskiest
 from simulations.trial import Trial
 
 Metrics = dict[str, Any]
@@ -28,6 +29,9 @@ def write_run_report(out: Path, trial: Trial) -> None:
         *([_joining(study, metrics)] if "alone" in metrics else []),
         *([_fine_tuning(metrics)] if "fine_tuned" in metrics else []),
         *([alerts_section(tests, model)] if tests["federated"].frauds else []),
+        *([rivals_section(metrics["rivals"])] if "rivals" in metrics else []),
+        *breakdown_sections(model.detector, metrics["federated"]),
+        *explained_sections(model, *riskiest(trial.consortium.banks, trial.plan, trial.risks)),
         training_section(metrics["run"], _embedding(metrics, embedding_map(trial.consortium.banks, trial.plan, model))),
         _holdings(study, metrics),
         Section("What was protected?", " ".join(privacy_statement(metrics))),
@@ -103,7 +107,8 @@ def _against_pooled(metrics: Metrics) -> str:
 def _comparison(study: Study, metrics: Metrics) -> Section:
     footnote = (
         "Average precision is the mean precision at which frauds are found: 1 is perfect, and guessing gets the fraud "
-        "rate. Precision, recall, F1 and the false-positive rate are at a threshold chosen on validation rows."
+        "rate. Precision, recall, F1 and the false-positive rate are at a threshold chosen on validation rows. "
+        "Brackets hold 95% intervals, from a bootstrap of the test rows."
     )
     if "alone" in metrics:
         footnote += (

@@ -9,6 +9,7 @@ from shared.detectors.weights import pick_device
 from shared.progress import Progress
 from shared.study.files import write_study
 from shared.study.settings import Study
+from simulations import inspection
 from simulations.consortium import build_consortium
 from simulations.results import check_unused, fresh_folder, results_folder
 from simulations.run_report import write_run_report
@@ -36,6 +37,8 @@ def simulate(study: Study, out: Path | None, *, progress: Progress, engine: Engi
         write_study(consortium.study, out / "study.toml")
 
         trial.compare(progress)
+        cut = trial.outcome.model.calibration.cut
+        trial.metrics["intervals"] = inspection.intervals(consortium.banks, trial.plan, trial.risks, cut)
         for bank in trial.metrics["banks"]:
             if model := trial.personal.get(bank["name"]):
                 model.save(out / bank["fine_tuned"]["model"])

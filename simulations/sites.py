@@ -25,6 +25,8 @@ def fresh_sites(study: Study, banks: Sequence[Institution], records: Path | None
         policy = policy.model_copy(update={"allow_single_updates": True})
     if "min_colluders" not in policy.model_fields_set:
         policy = policy.model_copy(update={"min_colluders": 0})
+    if "allowed_resources" not in policy.model_fields_set:
+        policy = policy.model_copy(update={"allowed_resources": tuple(study.features.resources)})
     secrets = {bank.name: new_secret() for bank in banks}
     roster = {name: public_keys(secret) for name, secret in secrets.items()}
     with private_folder() as scratch:

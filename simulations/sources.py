@@ -1,6 +1,7 @@
 """Where a simulation's rows come from: a generator, one file, or a folder with a file for each bank."""
 
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,8 @@ from shared.errors import InputError
 from shared.study.contract import Contract
 from shared.study.files import override
 from shared.study.settings import DEFAULT_BANKS, Study
-from shared.tables.columns import categories, conform, resolve_contract
+from shared.tables.columns import LISTS, categories, conform, resolve_contract
 from shared.tables.reader import read_table
-from simulations.generators.transactions import ROLES, generate_transactions
 
 _ENDINGS = (".csv", ".tsv", ".txt", ".parquet", ".pq", ".csv.gz", ".tsv.gz", ".xlsx", ".xls")
 
@@ -34,9 +34,25 @@ def source_key(study: Study) -> str:
     generated = (
         None
         if settings.data
-        else (settings.rows, _issuers(study), study.seed, settings.partition is None, not study.privacy.epsilon)
+        else (
+            study.detector.generator,
+            settings.rows,
+            _issuers(study),
+            study.seed,
+            settings.partition is None,
+            not study.privacy.epsilon,
+        )
     )
-    return repr((settings.data, generated, study.data, partition_column(study), settings.partition in (None, "files")))
+    return repr(
+        (
+            settings.data,
+            generated,
+            study.data,
+            sorted(study.features.resources),
+            partition_column(study),
+            settings.partition in (None, "files"),
+        )
+    )
 
 
 def _issuers(study: Study) -> int:
@@ -70,19 +86,20 @@ def read_source(study: Study) -> Source:
         raws = [read_table(file, study.data) for file in files]
         decided: dict[str, Any] = {"data": path} | ({"partition": "files"} if path.is_dir() and not partition else {})
     else:
-        raws = [generate_transactions(rows=settings.rows, banks=_issuers(study), seed=study.seed)]
+        generator = import_module(f"simulations.generators.{study.detector.generator}")
+        raws = [generator.generate(rows=settings.rows or generator.ROWS, banks=_issuers(study), seed=study.seed)]
         raws[0].attrs["source"] = "the generated data (give your own with --data FILE)"
-        ignore = tuple(dict.fromkeys((*ROLES["ignore"], "bank", *study.data.ignore)))
+        ignore = tuple(dict.fromkeys((*generator.ROLES["ignore"], "bank", *study.data.ignore)))
         decided = {} if partition else {"partition": "column:bank"}
-        roles = ROLES | study.data.model_dump(exclude_unset=True)
+        roles, entities = generator.ROLES | study.data.model_dump(exclude_unset=True), generator.ROLES["entities"]
         if study.privacy.epsilon and not study.data.entities:  # only the protected entity may have a history
-            roles["entities"] = ("customer",)
-        unused = (
-            [name for name in ("customer", "terminal") if name not in roles["entities"]]
-            if study.privacy.epsilon
-            else []
-        )
+            roles["entities"] = entities[:1]
+        unused = [name for name in entities if study.privacy.epsilon and name not in roles["entities"]]
         study = override(study, roles | {"ignore": (*ignore, *unused)})
+    # The model may be used from another folder.
+    for key in ("text_encoder", "dictionary"):
+        if (name := getattr(study.features, key)) and Path(name).expanduser().exists():
+            decided[f"features.{key}"] = Path(name).expanduser().absolute()
     study = override(study, decided)
     if study.data.label is None:
         columns = ", ".join(map(str, raws[0].columns[:40]))
@@ -114,11 +131,9 @@ def _common_contract(raws: list[pd.DataFrame], stated: Contract) -> Contract:
     """One contract for all files. A column that is empty in some takes its kind from the others."""
     own = [resolve_contract(raw, stated) for raw in raws]
     kinds: dict[str, tuple[str, str]] = {}
-    for kind in ("numeric", "dates", "categorical"):  # codes that look like numbers in one file are still codes
+    for kind in LISTS:  # codes that look like numbers in one file are still codes
         kinds |= {name.casefold(): (name, kind) for contract in reversed(own) for name in getattr(contract, kind)}
-    lists = {
-        kind: tuple(name for name, its in kinds.values() if its == kind) for kind in ("numeric", "dates", "categorical")
-    }
+    lists = {kind: tuple(name for name, its in kinds.values() if its == kind) for kind in LISTS}
     ignore = tuple(name for name in own[0].ignore if name.casefold() not in kinds)
     return (
         resolve_contract(raws[0], own[0].model_copy(update=lists | {"ignore": ignore}), raws[1:])

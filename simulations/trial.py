@@ -3,9 +3,12 @@
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from client.institution import Institution
 from server.outcome import Outcome
@@ -20,6 +23,7 @@ from simulations.baselines import mean_figures, train_baselines
 from simulations.consortium import Consortium
 from simulations.faults import as_simulated, faulty_names
 from simulations.personal import fine_tune_banks
+from simulations.rivals import measure_rivals
 from simulations.sites import fresh_sites, privacy_record
 
 Engine = Callable[[Study, Sequence[Institution], Progress], Outcome]
@@ -41,15 +45,21 @@ class Trial:
     def plan(self) -> Plan:
         return plan_for(self.consortium.study.for_members())
 
+    @cached_property
+    def risks(self) -> list[np.ndarray]:
+        """The federated model's, for each bank's test rows."""
+        return [inspection.own_test_risks(bank, self.plan, self.outcome.model) for bank in self.consortium.banks]
+
     def compare(self, progress: Progress) -> None:
         """Add what the study asks the federated model to be compared with."""
         study, banks, plan = self.consortium.study, self.consortium.banks, self.plan
         if study.training.fine_tune_epochs:
             self.personal = fine_tune_banks(study, banks, self.outcome.model, self.metrics, progress)
+        if rivals := measure_rivals(study, banks, self.outcome.model, progress):
+            self.metrics["rivals"] = rivals
         if study.simulation.baselines == "none":
             return
-        alone, pooled = train_baselines(study, banks, progress)
-        risks = [inspection.own_test_risks(bank, plan, self.outcome.model) for bank in banks]
+        (alone, pooled), risks = train_baselines(study, banks, progress), self.risks
         for entry, bank, federated, own in zip(self.metrics["banks"], banks, risks, alone, strict=True):
             entry |= inspection.gain_by_joining(bank, plan, federated, own)
         gap = inspection.gap_to_pooled(banks, plan, risks, pooled)

@@ -4,7 +4,7 @@ from shared.progress import Progress
 from shared.study.files import load_study
 from simulations.consortium import build_consortium
 from simulations.engines import embedded
-from simulations.generators.transactions import generate_transactions
+from simulations.generators import statements, transactions
 
 ROLES = {
     "label": "fraud",
@@ -13,6 +13,20 @@ ROLES = {
     "entities": "customer,terminal",
     "label-delay": "3d",
     "partition": "column:bank",
+}
+FIRM_ROLES = {
+    "detector": "df-fraudnet",
+    "label": "fraud",
+    "time": "year",
+    "entities": "firm",
+    "partition": "column:bank",
+    "test-from": 2021,
+    "kept-ratios": 16,
+    "max-items": 8,
+    "rounds": 2,
+    "min-epoch-steps": 3,
+    "baselines": "none",
+    "workers": 1,
 }
 QUICK = {
     "rounds": 2,
@@ -39,12 +53,40 @@ def notes():
 
 @pytest.fixture(scope="session")
 def _payments():
-    return generate_transactions(rows=8_000, banks=3, seed=1).drop(columns="scheme")
+    return transactions.generate(rows=8_000, banks=3, seed=1).drop(columns="scheme")
 
 
 @pytest.fixture
 def payments(_payments):
     return _payments.copy()
+
+
+@pytest.fixture(scope="session")
+def _firms():
+    return statements.generate(rows=1_500, banks=3, seed=1).drop(columns="scheme")
+
+
+@pytest.fixture
+def firms(_firms):
+    return _firms.copy()
+
+
+@pytest.fixture
+def firms_consortium(tmp_path, firms):
+    """A quick consortium of a frame, by default the generated statements."""
+
+    def make(frame=None, **settings):
+        path = tmp_path / f"firms-{len(list(tmp_path.glob('firms-*')))}.parquet"
+        (firms if frame is None else frame).to_parquet(path)
+        overrides = FIRM_ROLES | {"data": path} | {key.replace("_", "-"): value for key, value in settings.items()}
+        return build_consortium(load_study(None, {k: v for k, v in overrides.items() if v is not None}), Progress())
+
+    return make
+
+
+@pytest.fixture(autouse=True)
+def _own_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("FEDFRAUD_CACHE", str(tmp_path_factory.getbasetemp() / "cache"))
 
 
 @pytest.fixture

@@ -33,7 +33,7 @@ SAME_WORK = {
     "contrastive-weight": 0,
     "entropy-weight": 0,
     "sparsity-weight": 0,
-    "frauds-per-batch": 0,
+    "balance": "none",
     "hard-rows-per-batch": 0,
     "activation": "relu",
     "adam-epsilon": 1e-8,

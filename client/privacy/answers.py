@@ -5,7 +5,7 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from client.privacy.clipping import clipped_sum
+from client.privacy.clipping import clipped_sum, ghost_clipped_sum
 from client.privacy.units import UnitSampler, capped
 from client.split import Part, Samples
 from shared.detectors.interface import FRAUD_ODDS, Batch, as_batch
@@ -82,4 +82,5 @@ class PrivateAnswers:
             self._sampler = normal_rate, sampler
         rows = torch.from_numpy(self._sampler[1].draw()).to(self._device)
         batch = {name: tensor.index_select(0, rows) for name, tensor in self._inputs.items()}
-        return clipped_sum(self._network, self._plan.detector.sample_losses, batch, privacy.clip).cpu().numpy()
+        clipping = ghost_clipped_sum if self._plan.detector.linear else clipped_sum
+        return clipping(self._network.train(), self._plan.detector.sample_losses, batch, privacy.clip).cpu().numpy()

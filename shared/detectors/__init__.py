@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 # Each package has `settings.Settings`, which must not import torch, and `detector.Detector`.
 REGISTRY = {
     "siamese": "shared.detectors.siamese",
+    "df-fraudnet": "shared.detectors.df_fraudnet",
 }
 
 

@@ -3,19 +3,24 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from enum import IntEnum
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from shared.detectors.explanation import Explanation
 from shared.study.settings import Study
 from shared.sums.release import Arrays
 from shared.sums.survey import Survey
 
+if TYPE_CHECKING:
+    from shared.model import Model
+
 Batch = dict[str, Tensor]
-"""A network's inputs, and in training `label`. The first axis runs over samples."""
+"""A network's inputs, and in training `label` and `progress`, from 0 to 1. The first axis runs over samples."""
 
 Examined = tuple[nn.Module, Batch]
 """The subject of a survey about a trained network: the network, and labelled samples."""
@@ -26,6 +31,18 @@ FRAUD_ODDS = "fraud_odds"
 _CHUNK = 1_024  # samples at a time outside training, so that activations stay in cache
 
 
+class Domain(IntEnum):
+    """Kinds of feature. The first four are financial."""
+
+    PROFITABILITY = 0
+    LIQUIDITY = 1
+    EFFICIENCY = 2
+    CASH_FLOW = 3
+    NON_FINANCIAL = 4
+    SEMANTIC = 5
+    TONE = 6
+
+
 @dataclass(frozen=True)
 class Objective:
     """A loss, and the parameters that its own optimiser moves. A GAN has one for each player."""
@@ -33,6 +50,9 @@ class Objective:
     loss: Callable[[Any, Batch], Tensor]
     modules: tuple[str, ...] = ("",)
     """Names of the network's submodules. The empty name is the whole network."""
+    rate: float = 1.0
+    """Multiplies the learning rate."""
+    momentum: float = 0.9
 
 
 @dataclass(frozen=True)
@@ -43,11 +63,6 @@ class Stage:
     objectives: Sequence[Objective]
     draw: Callable[[Any, Batch, int, np.random.Generator], np.ndarray]
     """From the network, the samples and a number of steps, one epoch's sample numbers: shape (steps, batch)."""
-    local: Callable[[Any, Batch], Batch] | None = None
-    """Makes the stage local: it runs once, and none of its weights leave the institution.
-
-    Given the locally trained network and the training samples, this returns the samples for later stages.
-    """
 
 
 class Detector(ABC):
@@ -59,21 +74,61 @@ class Detector(ABC):
     """Asked about the training samples whenever the weights change, for facts that `risk` needs."""
     closing: Survey[Examined] | None = None
     """Asked about the test samples. It concludes with single numbers, which join the metrics."""
+    breakdown: Survey[Arrays] | None = None
+    """Like `closing`, but about any model's `risk` for each test sample."""
+    linear = False
+    """Whether the network is only linear layers, each used once. Private training is then much quicker."""
+    explains_every_row = False
+    """Whether rows that are not alerts get an explanation too."""
 
     def __init__(self, study: Study) -> None:
         self.study = study
 
-    @abstractmethod
+    @property
+    def sample_settings(self) -> object:
+        """Those of the detector's own settings on which its samples depend."""
+        return None
+
+    @property
+    def reporting(self) -> list[Survey[Any]]:
+        return [survey for survey in (self.closing, self.breakdown) if survey is not None]
+
     def samples(self, table: pd.DataFrame, *, past: np.ndarray, wanted: np.ndarray) -> Arrays:
         """One sample for each `wanted` row. Only rows marked in `past` may serve as history."""
+        recalled = (self.recall(table, entity, past=past, wanted=wanted) for entity in self.study.data.entities)
+        return side_by_side([self.own(table, wanted), *recalled])
+
+    @abstractmethod
+    def own(self, table: pd.DataFrame, wanted: np.ndarray) -> Arrays:
+        """The part of each sample that follows from its own row."""
+
+    def recall(self, table: pd.DataFrame, entity: str, *, past: np.ndarray, wanted: np.ndarray) -> Arrays:
+        """The part that follows from the rows with the same `entity`, so a large file can be taken in pieces."""
+        return {}
+
+    def marks(self, training: Arrays) -> Arrays:
+        """What an institution notes about its training samples, taken together."""
+        return {}
 
     @abstractmethod
     def encode(self, samples: Arrays, facts: Arrays, *, training: bool = False) -> Arrays:
         """The network's inputs. `training` says that these very samples were surveyed for the facts."""
 
+    def domains(self, facts: Arrays) -> Arrays:
+        """For each input that can be synthesised, the `Domain` of each of one sample's values."""
+        return {}
+
     @abstractmethod
+    def flat(self, inputs: Arrays) -> np.ndarray:
+        """The inputs as a matrix, for models that take nothing else."""
+
     def baseline_features(self, samples: Arrays, facts: Arrays, *, training: bool = False) -> np.ndarray:
-        """The same information as a matrix, for gradient-boosted trees. NaN means missing."""
+        """The same for gradient-boosted trees, to which NaN means missing."""
+        return self.flat(self.encode(samples, facts, training=training))
+
+    def formulas(self, samples: Arrays) -> Arrays:
+        """Risks by well-known formulas, to compare with. NaN where one does not apply."""
+        return {}
 
     @abstractmethod
     def network(self) -> nn.Module: ...
@@ -84,6 +139,13 @@ class Detector(ABC):
     @abstractmethod
     def risk(self, network: Any, batch: Batch, facts: Arrays) -> Tensor:
         """Shape (samples,). Higher is more like fraud, on about the scale of a log-odds."""
+
+    def outputs(self, network: Any, batch: Batch, model: "Model") -> dict[str, Tensor]:
+        """The `risk`, and any other columns of the scores."""
+        return {"risk": self.risk(network, batch, model.facts)}
+
+    @abstractmethod
+    def explain(self, model: "Model", samples: Arrays) -> Explanation: ...
 
     def sample_losses(self, network: Any, batch: Batch) -> Tensor:
         """Shape (samples,), for private training: each loss depends on its own sample alone."""
@@ -98,9 +160,15 @@ class Detector(ABC):
             return torch.cat([self.risk(network.eval(), batch, facts) for batch in chunks(inputs)]).cpu().numpy()
 
 
-def chunks(inputs: Batch) -> Iterator[Batch]:
+def side_by_side(parts: Sequence[Arrays]) -> Arrays:
+    """Arrays of one name are joined along their second axis."""
+    pieces = {name: [part[name] for part in parts if name in part] for each in parts for name in each}
+    return {name: each[0] if len(each) == 1 else np.concatenate(each, axis=1) for name, each in pieces.items()}
+
+
+def chunks(inputs: Batch, size: int = _CHUNK) -> Iterator[Batch]:
     """At least one chunk, even of no samples."""
-    for tensors in zip(*(tensor.split(_CHUNK) for tensor in inputs.values()), strict=True):
+    for tensors in zip(*(tensor.split(size) for tensor in inputs.values()), strict=True):
         yield dict(zip(inputs, tensors, strict=True))
 
 

@@ -4,8 +4,29 @@ from collections.abc import Callable
 
 import numpy as np
 
+from shared.detectors.interface import FRAUD_ODDS, Batch
+from shared.study.settings import Training
+from shared.sums.release import Arrays
+
 _HARD_SHARE, _FEWEST_HARD = 0.005, 8
 _SCREENED_EPOCHS = 3  # screening this many epochs' rows costs about as much as training on one's
+
+
+class Batches:
+    """How a classifier's batches are drawn, and the weights that go with that."""
+
+    def __init__(self, settings: Training) -> None:
+        # Synthetic frauds need no more help, and without balancing real ones get none.
+        self._shape = {
+            "size": settings.batch_size,
+            "frauds": settings.frauds_per_batch * (settings.balance == "weights"),
+        }
+
+    def draw(self, network: object, samples: Batch, steps: int, rng: np.random.Generator) -> np.ndarray:
+        return draw_batches(samples["label"].cpu().numpy(), steps, rng, **self._shape)
+
+    def weights(self, labels: np.ndarray, facts: Arrays) -> np.ndarray:
+        return class_weights(labels, facts[FRAUD_ODDS].item(), **self._shape)
 
 
 def draw_batches(labels: np.ndarray, steps: int, rng: np.random.Generator, *, size: int, frauds: int) -> np.ndarray:

@@ -8,9 +8,11 @@ import hashlib
 
 import numpy as np
 import pandas as pd
+import torch
+from torch import Tensor
 
 from shared.features.measures import SPREAD_FLOOR, measure_columns
-from shared.features.scaling import squash
+from shared.features.scaling import constant, squash
 from shared.study.contract import Contract
 from shared.study.settings import Study
 from shared.sums.release import Arrays, Declared, bounded_sum
@@ -88,13 +90,13 @@ class Category:
         kept = common[np.argsort(-seen[common], kind="stable")[: self._slots - 1]]
         return self._keyed(buckets=np.sort(kept).astype(np.int32))
 
-    def _slot(self, samples: Arrays, facts: Arrays) -> np.ndarray:
-        (known,), buckets = self._own(facts, "buckets"), samples["buckets"][:, self._index]
-        place = np.searchsorted(known, buckets)
-        return np.where(np.append(known, -1)[place] == buckets, place + 1, 0)
+    def _slot(self, buckets: Tensor, facts: Arrays) -> Tensor:
+        (known,), slots = self._own(facts, "buckets"), np.zeros(self._buckets, np.int32)
+        slots[known] = 1 + np.arange(len(known))
+        return torch.from_numpy(slots).index_select(0, buckets[:, self._index]).long()
 
     def answer_moments(self, samples: Arrays, facts: Arrays) -> Arrays:
-        slot, labelled = self._slot(samples, facts), ~np.isnan(samples["label"])
+        slot, labelled = self._slot(torch.from_numpy(samples["buckets"]), facts).numpy(), ~np.isnan(samples["label"])
         values = np.clip(samples["measures"].astype(np.float64), -_MAX_MEASURE, _MAX_MEASURE)
 
         def by_slot(columns: np.ndarray) -> np.ndarray:
@@ -136,16 +138,17 @@ class Category:
             "If it identifies a card or a customer, name it with --entity."
         ]
 
-    def features(self, samples: Arrays, facts: Arrays) -> tuple[np.ndarray, np.ndarray]:
+    def features(self, batch: dict[str, Tensor], facts: Arrays) -> tuple[Tensor, Tensor]:
         """The columns in `names`, and one flag for each of the commonest values."""
-        slot = self._slot(samples, facts)
-        rarity, flag, record, usual, spread = self._own(facts, "rarity", "flag", "record", "usual", "spread")
-        gap = samples["measures"] - usual[slot]
-        columns = [rarity[slot], record[samples["fold"], slot], squash(2 * gap), squash(gap / spread[slot])]
-        return np.column_stack(columns), flag[slot, None] == np.arange(self.flags)
+        slot, record = self._slot(batch["buckets"], facts), constant(self._own(facts, "record")[0])
+        rarity, flag, usual, spread = (
+            constant(fact)[slot] for fact in self._own(facts, "rarity", "flag", "usual", "spread")
+        )
+        seen, gap = record[batch["fold"], slot] if "fold" in batch else record[_FOLDS][slot], batch["measures"] - usual
+        columns = [rarity[:, None], seen[:, None], squash(2 * gap), squash(gap / spread)]
+        return torch.cat(columns, dim=1), (flag[:, None] == torch.arange(self.flags)).float()
 
 
 def with_folds(samples: Arrays, *, training: bool) -> Arrays:
     """Say which fraud record each sample may see. Training samples must be all the labelled ones, in order."""
-    count = len(samples["numbers"])
-    return samples | {"fold": _folds(count) if training else np.full(count, _FOLDS)}
+    return samples | {"fold": _folds(len(samples["numbers"]))} if training else samples

@@ -1,13 +1,14 @@
 """The consortium's one encoding of table rows, and the surveys that it is derived from."""
 
-from collections.abc import Iterator
-
 import numpy as np
+import torch
+from torch import Tensor
 
 from shared.features import evidence
+from shared.features.blocks import in_blocks, tensor_blocks
 from shared.features.categories import Category, with_folds
 from shared.features.rows import number_names
-from shared.features.scaling import Scaling, blocks
+from shared.features.scaling import Scaling, constant, missing_flags, standardised, zero_filled
 from shared.study.settings import Study
 from shared.sums.release import Arrays, Declared, Release
 from shared.sums.survey import Survey, labelled
@@ -23,36 +24,33 @@ class RowEncoding:
         self._flags = len(self._incomplete) + sum(category.flags for category in self.categories)
         self._evidence = study.features.evidence
         self.width = len(self.names) * (1 + self._evidence) + self._flags
+        owners = list(zip(study.data.categorical, self.categories, strict=True))
+        features = numbers + [name for name, category in owners for _ in category.names]
+        flagged = [numbers[index] for index in self._incomplete]
+        flagged += [name for name, category in owners for _ in range(category.flags)]
+        self.sources = features * (1 + self._evidence) + flagged
+        """For each input, the numeric feature or the categorical column that it comes from."""
         self.surveys: list[Survey[Arrays]] = [_Ranges(self), _Moments(self)] + [_Evidence(self)] * self._evidence
 
     def plain(self, samples: Arrays, facts: Arrays, *, training: bool) -> np.ndarray:
         """The features in `names` on one scale, NaN where missing, and then the flags."""
-        matrix = np.empty((len(samples["numbers"]), len(self.names) + self._flags), np.float32)
-        for rows, standard, flags in self.standardised(samples, facts, training=training):
-            matrix[rows] = np.hstack([standard, flags])
-        return matrix
+        samples = with_folds(samples, training=training)
+        return in_blocks(lambda batch: torch.cat(self.standardised(batch, facts), dim=1), samples)
 
     def inputs(self, samples: Arrays, facts: Arrays, *, training: bool) -> np.ndarray:
-        """Shape (rows, `width`), all finite."""
-        matrix = np.empty((len(samples["numbers"]), self.width), np.float32)
-        for rows, standard, flags in self.standardised(samples, facts, training=training):
-            values = np.where(np.isnan(standard), 0, standard)
-            parts = [values * facts["relevance"], evidence.weigh(standard, facts)] if self._evidence else [values]
-            matrix[rows] = np.hstack([*parts, flags])
-        return matrix
+        return in_blocks(lambda batch: self.encoded(batch, facts), with_folds(samples, training=training))
 
-    def standardised(
-        self, samples: Arrays, facts: Arrays, *, training: bool
-    ) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
-        samples = with_folds(samples, training=training)
-        for rows in blocks(len(samples["numbers"])):
-            block = {name: array[rows] for name, array in samples.items()}
-            own = (
-                self.scaling.standardised(block["numbers"], facts),
-                np.isnan(block["numbers"][:, self._incomplete]),
-            )
-            values, flags = zip(own, *(category.features(block, facts) for category in self.categories), strict=True)
-            yield rows, np.hstack(values), np.hstack(flags)
+    def encoded(self, batch: dict[str, Tensor], facts: Arrays) -> Tensor:
+        """Shape (rows, `width`), all finite."""
+        standard, flags = self.standardised(batch, facts)
+        values = zero_filled(standard)
+        parts = [values * constant(facts["relevance"]), evidence.weigh(standard, facts)] if self._evidence else [values]
+        return torch.cat([*parts, flags], dim=1)
+
+    def standardised(self, batch: dict[str, Tensor], facts: Arrays) -> tuple[Tensor, Tensor]:
+        own = standardised(batch["numbers"], facts), missing_flags(batch["numbers"], self._incomplete)
+        values, flags = zip(own, *(category.features(batch, facts) for category in self.categories), strict=True)
+        return torch.cat(values, dim=1), torch.cat(flags, dim=1)
 
 
 class _Ranges(Survey[Arrays]):
@@ -112,9 +110,9 @@ class _Evidence(Survey[Arrays]):
         self.release = Release("evidence", evidence.declare(len(encoding.names)), budget_share=0.05)
 
     def answer(self, subject: Arrays, facts: Arrays) -> Arrays:
-        samples, counts = labelled(subject), np.zeros(self.release.arrays["classes"].shape)
-        for rows, standard, _ in self._encoding.standardised(samples, facts, training=True):
-            counts += evidence.class_counts(standard, samples["label"][rows])
+        samples, counts = with_folds(labelled(subject), training=True), np.zeros(self.release.arrays["classes"].shape)
+        for batch in tensor_blocks(samples):
+            counts += evidence.class_counts(self._encoding.standardised(batch, facts)[0], batch["label"])
         return {"classes": counts}
 
     def conclude(self, total: Arrays, facts: Arrays) -> Arrays:

@@ -5,8 +5,10 @@ features are mostly noise.
 """
 
 import numpy as np
+import torch
+from torch import Tensor
 
-from shared.features.scaling import count_cells
+from shared.features.scaling import constant, count_cells
 from shared.sums.release import Arrays, Declared
 
 _BINS = 256
@@ -18,18 +20,18 @@ _VALUE_GAIN, _EVIDENCE_GAIN = 2.0, 0.4
 _LEAST_RELEVANCE = 0.1  # a feature that says nothing alone may still matter with others
 
 
-def _positions(standard: np.ndarray) -> np.ndarray:
+def _positions(standard: Tensor) -> Tensor:
     """From 0 to `_BINS - 1`, finest near the mean. Missing values get the extra bin."""
-    position = (standard / (np.abs(standard) + _KNEE) + 1) * ((_BINS - 1) / 2)
-    return np.fmin(position, _BINS, out=position)
+    position = (standard / (standard.abs() + _KNEE) + 1) * ((_BINS - 1) / 2)
+    return torch.where(position.isnan(), _BINS, position)
 
 
 def declare(features: int) -> dict[str, Declared]:
     return {"classes": Declared((2, features, _BINS + 1), sensitivity=features**0.5)}
 
 
-def class_counts(standard: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    counts = count_cells(np.rint(_positions(standard)) + (_BINS + 1) * labels[:, None], 2 * (_BINS + 1))
+def class_counts(standard: Tensor, labels: Tensor) -> np.ndarray:
+    counts = count_cells((_positions(standard).round() + (_BINS + 1) * labels[:, None]).numpy(), 2 * (_BINS + 1))
     return counts.reshape(len(counts), 2, _BINS + 1).swapaxes(0, 1)
 
 
@@ -63,9 +65,12 @@ def _quantiles(counts: np.ndarray, shares: tuple[float, ...]) -> np.ndarray:
     return np.searchsorted(cumulative, np.multiply(shares, cumulative[-1]))
 
 
-def weigh(standard: np.ndarray, facts: Arrays) -> np.ndarray:
+def weigh(standard: Tensor, facts: Arrays) -> Tensor:
     """Each value's evidence, interpolated between bins so that a rounding error cannot make a score jump."""
     curves, position = facts["evidence"], _positions(standard)
-    below = np.floor(position)
-    cells = below.astype(np.intp) + curves.shape[1] * np.arange(len(curves))
-    return curves.take(cells) + (position - below) * np.diff(curves, append=np.float32(0)).take(cells)
+    cells = position.int() + curves.shape[1] * torch.arange(len(curves), dtype=torch.int32)
+
+    def at(table: np.ndarray) -> Tensor:
+        return constant(table.ravel()).index_select(0, cells.flatten()).view_as(position)
+
+    return at(curves) + (position - position.floor()) * at(np.diff(curves, append=np.float32(0)))

@@ -15,28 +15,35 @@ from shared.study.settings import Study
 Columns = Iterator[tuple[str, np.ndarray]]
 
 
-def history_features(table: pd.DataFrame, study: Study, *, past: np.ndarray, wanted: np.ndarray) -> Columns:
+def history_features(
+    table: pd.DataFrame, study: Study, entity: str, *, past: np.ndarray, wanted: np.ndarray
+) -> Columns:
     """Named features of the `wanted` rows, from the rows marked in `past`. NaN means no history.
 
     With no time column nothing is earlier, and a file's order may give labels away, so all other rows count.
     """
-    contract = study.data
+    contract, codes = study.data, table[entity].cat.codes.to_numpy()
     time = table[contract.time].to_numpy() if contract.time else np.zeros(len(table))
-    compared = measures(table, contract) if contract.entities else {}
-    for entity in contract.entities:
-        codes = table[entity].cat.codes.to_numpy()
-        timeline = Timeline(codes, time, past=past, wanted=wanted)
-        if contract.time:
-            over_history = partial(_over_earlier_rows, timeline)
-            groups = [_activity(timeline, table, study, time, wanted)]
-        else:
-            over_history = partial(_over_other_rows, timeline, wanted, (past & (codes >= 0))[wanted])
-            groups = [iter([("other rows", np.log1p(over_history(np.ones(len(table)))))])]
-        groups.append(_against_usual(over_history, compared, wanted))
-        if contract.label_delay is not None:
-            groups.append(_known_frauds(timeline, table[contract.label].to_numpy(), study, time, wanted))
-        for name, values in chain(*groups):
-            yield f"{entity}: {name}", values
+    timeline = Timeline(codes, time, past=past, wanted=wanted)
+    if contract.time:
+        over_history = partial(_over_earlier_rows, timeline)
+        groups = [_activity(timeline, table, study, time, wanted)]
+    else:
+        over_history = partial(_over_other_rows, timeline, wanted, (past & (codes >= 0))[wanted])
+        groups = [iter([("other rows", np.log1p(over_history(np.ones(len(table)))))])]
+    groups.append(_against_usual(over_history, measures(table, contract), wanted))
+    if contract.label_delay is not None and contract.label:
+        groups.append(_known_frauds(timeline, table[contract.label].to_numpy(), study, time, wanted))
+    for name, values in chain(*groups):
+        yield f"{entity}: {name}", values
+
+
+def in_plain_units(name: str, values: np.ndarray) -> np.ndarray:
+    """Undo a feature's logarithm: a count is a count again, and a difference of logarithms a multiple."""
+    what = name.rpartition(": ")[2]
+    if what.startswith(("seconds since", "rows in", "other rows", "known frauds in", "mean amount")):
+        return np.sign(values) * np.expm1(np.abs(values.astype(np.float64)))
+    return np.exp(values.astype(np.float64)) if " times " in what else values
 
 
 def _over_earlier_rows(timeline: Timeline, values: np.ndarray) -> np.ndarray:
@@ -59,13 +66,13 @@ def _against_usual(
         count, total, squares = map(over_history, (~np.isnan(values), values, values**2))
         usual = _mean(total, count)
         spread = np.sqrt(np.maximum(_mean(squares, count) - usual**2, 0))
-        yield f"{name} against usual", values[wanted] - usual
+        yield f"{name} as times the usual", values[wanted] - usual
         yield f"{name} against usual, in spreads", (values[wanted] - usual) / (spread + SPREAD_FLOOR)
 
 
 def _activity(timeline: Timeline, table: pd.DataFrame, study: Study, time: np.ndarray, wanted: np.ndarray) -> Columns:
     now = timeline.now
-    yield "time since last row", np.log1p(time[wanted] - timeline.value_at(time, now - 1, now))
+    yield "seconds since last row", np.log1p(time[wanted] - timeline.value_at(time, now - 1, now))
     starts = {window: timeline.before(study.data.seconds(window)) for window in study.features.windows}
     for window, start in starts.items():
         yield f"rows in {window}", np.log1p(now - start)
@@ -75,7 +82,7 @@ def _activity(timeline: Timeline, table: pd.DataFrame, study: Study, time: np.nd
         for window, start in (starts | {"all earlier rows": timeline.first}).items():
             mean = signed_log(_mean(total.between(start, now), count.between(start, now)))
             yield f"mean amount in {window}", mean
-            yield f"amount against mean in {window}", signed_log(amount[wanted]) - mean
+            yield f"amount as times the mean in {window}", signed_log(amount[wanted]) - mean
 
 
 def _known_frauds(

@@ -1,10 +1,13 @@
 """The encoding for private runs. It comes from one noisy survey of counts, and from no label."""
 
 import numpy as np
+import torch
+from torch import Tensor
 
+from shared.features.blocks import in_blocks
 from shared.features.categories import FLAGGED_VALUES, bucket_count
 from shared.features.rows import number_names
-from shared.features.scaling import Scaling, blocks
+from shared.features.scaling import Scaling, constant, missing_flags, standardised, zero_filled
 from shared.study.settings import Study
 from shared.sums.release import Arrays, Declared, Release
 from shared.sums.survey import Survey
@@ -23,7 +26,9 @@ class PrivateEncoding(Survey[Arrays]):
         self._buckets = {
             f"category{index}": bucket_count(name, contract) for index, name in enumerate(contract.categorical)
         }
-        self.width = len(self.names) + len(self._incomplete) + FLAGGED_VALUES * len(self._buckets)
+        flagged = [name for name in contract.categorical for _ in range(FLAGGED_VALUES)]
+        self.sources = self.names + [self.names[index] for index in self._incomplete] + flagged
+        self.width = len(self.sources)
         counts = {key: Declared((buckets,), sensitivity=1) for key, buckets in self._buckets.items()}
         self.release = Release("ranges", self._scaling.ranges | counts, budget_share=0.08)
         self.surveys: list[Survey[Arrays]] = [self]
@@ -43,13 +48,15 @@ class PrivateEncoding(Survey[Arrays]):
         return concluded
 
     def plain(self, samples: Arrays, facts: Arrays, *, training: bool) -> np.ndarray:
-        matrix = np.empty((len(samples["numbers"]), self.width), np.float32)
-        for rows in blocks(len(matrix)):
-            numbers = samples["numbers"][rows]
-            flags = (samples["buckets"][rows, index, None] == facts[key] for index, key in enumerate(self._buckets))
-            standard = self._scaling.standardised(numbers, facts)
-            matrix[rows] = np.hstack([standard, np.isnan(numbers[:, self._incomplete]), *flags])
-        return matrix
+        return in_blocks(lambda batch: self._with_gaps(batch, facts), samples)
 
     def inputs(self, samples: Arrays, facts: Arrays, *, training: bool) -> np.ndarray:
-        return np.nan_to_num(self.plain(samples, facts, training=training), copy=False)
+        return in_blocks(lambda batch: self.encoded(batch, facts), samples)
+
+    def encoded(self, batch: dict[str, Tensor], facts: Arrays) -> Tensor:
+        return zero_filled(self._with_gaps(batch, facts))
+
+    def _with_gaps(self, batch: dict[str, Tensor], facts: Arrays) -> Tensor:
+        numbers, keys = batch["numbers"], enumerate(self._buckets)
+        flags = ((batch["buckets"][:, index, None] == constant(facts[key])).float() for index, key in keys)
+        return torch.cat([standardised(numbers, facts), missing_flags(numbers, self._incomplete), *flags], dim=1)

@@ -1,10 +1,12 @@
 """A row's features before any encoding: its own numbers, its calendar, its history and its categories."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pandas as pd
 
 from shared.features.categories import hashed
-from shared.features.history import Columns, history_features
+from shared.features.history import Columns, history_features, in_plain_units
 from shared.features.measures import measures
 from shared.study.contract import DAY, Contract
 from shared.study.settings import Study
@@ -13,34 +15,58 @@ from shared.sums.release import Arrays
 
 def number_names(study: Study) -> list[str]:
     """The names of the numeric features. They follow from the study alone."""
-    contract, nothing = study.data, np.empty(0, np.intp)
-    empty = pd.DataFrame(
-        {name: pd.Categorical([]) if name in contract.entities else np.empty(0) for name in contract.columns}
-    )
-    return [name for name, _ in _numbers(empty, study, past=nothing.astype(bool), wanted=nothing)]
+    contract = study.data
+    own = [name for name, _ in _own_numbers(_no_rows(contract), contract, np.empty(0, np.intp))]
+    return own + [name for entity in contract.entities for name in _recalled_names(study, entity)]
 
 
-def row_features(table: pd.DataFrame, study: Study, *, past: np.ndarray, wanted: np.ndarray) -> Arrays:
+def own_features(table: pd.DataFrame, study: Study, wanted: np.ndarray) -> Arrays:
     """`numbers` (NaN where missing), `buckets` of the categories, and the `measures` compared within them."""
     contract = study.data
-    # Filled column by column, so that a large table is never held in double precision.
-    numbers = np.empty((len(wanted), len(number_names(study))), np.float32, order="F")
-    for index, (_, values) in enumerate(_numbers(table, study, past=past, wanted=wanted)):
-        numbers[:, index] = values
     buckets = [hashed(table[name], contract)[wanted] for name in contract.categorical]
     compared = [values[wanted] for values in measures(table, contract).values()] if buckets else []
     return {
-        "numbers": numbers,
-        "buckets": np.array(buckets, np.int32).reshape(len(buckets), len(wanted)).T,
-        "measures": np.array(compared, np.float32).reshape(len(compared), len(wanted)).T,
+        "numbers": _matrix((values for _, values in _own_numbers(table, contract, wanted)), len(wanted)),
+        "buckets": _matrix(buckets, len(wanted), np.int32),
+        "measures": _matrix(compared, len(wanted)),
     }
 
 
-def _numbers(table: pd.DataFrame, study: Study, *, past: np.ndarray, wanted: np.ndarray) -> Columns:
-    for name in study.data.numeric:
+def recalled_features(
+    table: pd.DataFrame, study: Study, entity: str, *, past: np.ndarray, wanted: np.ndarray
+) -> np.ndarray:
+    columns = history_features(table, study, entity, past=past, wanted=wanted)
+    return _matrix((values for _, values in columns), len(wanted))
+
+
+def shown_values(study: Study, samples: Arrays) -> Arrays:
+    """Each numeric feature as an analyst would read it."""
+    named = zip(number_names(study), samples["numbers"].T, strict=True)
+    return {name: values if name in study.data.numeric else in_plain_units(name, values) for name, values in named}
+
+
+def _matrix(columns: Iterable[np.ndarray], rows: int, kind: type = np.float32) -> np.ndarray:
+    # Narrowed column by column, so that a large table is never held in double precision.
+    narrowed: list[np.ndarray] = [column.astype(kind) for column in columns]
+    return np.array(narrowed, kind).reshape(len(narrowed), rows).T
+
+
+def _no_rows(contract: Contract) -> pd.DataFrame:
+    return pd.DataFrame(
+        {name: pd.Categorical([]) if name in contract.entities else np.empty(0) for name in contract.columns}
+    )
+
+
+def _recalled_names(study: Study, entity: str) -> list[str]:
+    nothing = np.empty(0, np.intp)
+    columns = history_features(_no_rows(study.data), study, entity, past=nothing.astype(bool), wanted=nothing)
+    return [name for name, _ in columns]
+
+
+def _own_numbers(table: pd.DataFrame, contract: Contract, wanted: np.ndarray) -> Columns:
+    for name in contract.numeric:
         yield name, table[name].to_numpy()[wanted]
-    yield from _calendar(table, study.data, wanted)
-    yield from history_features(table, study, past=past, wanted=wanted)
+    yield from _calendar(table, contract, wanted)
 
 
 def _calendar(table: pd.DataFrame, contract: Contract, wanted: np.ndarray) -> Columns:

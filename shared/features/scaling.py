@@ -1,29 +1,49 @@
 """One scale for every institution's numbers, from a fixed histogram and moments of bounded values."""
 
-from collections.abc import Iterator
+import math
 
 import numpy as np
+import torch
+from torch import Tensor
 
+from shared.features.blocks import blocks
 from shared.sums.release import Arrays, Declared, bounded_sum
 
 # Sizes from 2**-20 to 2**60 on each side of zero. A bin is a fifth of its value wide, so no raw value shows.
 _PER_OCTAVE, _SMALLEST, _OCTAVES = 4, 2.0**-20, 80
 _SIDE = _PER_OCTAVE * _OCTAVES
 _SIZES = _SMALLEST * 2 ** ((np.arange(_SIDE) + 0.5) / _PER_OCTAVE)
-_MIDDLES = np.concatenate([-_SIZES[::-1], [0], _SIZES])
-_MAX_SQUASHED = 16.0
-_MAX_STANDARD = 12.0
+MIDDLES = np.concatenate([-_SIZES[::-1], [0], _SIZES])
+MAX_SQUASHED = 16.0
+MAX_STANDARD = 12.0
 
 
-def blocks(rows: int, size: int = 8_192) -> Iterator[slice]:
-    """Stretches of rows whose temporary arrays stay small."""
-    return (slice(start, start + size) for start in range(0, rows, size))
+def squash(values: Tensor) -> Tensor:
+    """Linear near zero and logarithmic beyond. This is asinh, in steps that are quicker and that ONNX has."""
+    size = values.abs().clamp_max(math.sinh(MAX_SQUASHED - 0.01))
+    return (size + (size * size + 1).sqrt()).log() * values.sign()
 
 
-def squash(values: np.ndarray) -> np.ndarray:
-    """Linear near zero and logarithmic beyond. This is asinh, several times faster than NumPy's."""
-    size = np.minimum(np.abs(values), np.float32(np.sinh(_MAX_SQUASHED - 0.01)))
-    return np.copysign(np.log(size + np.sqrt(size * size + 1)), values)
+def squashed(numbers: Tensor, facts: Arrays, which: np.ndarray | slice = slice(None)) -> Tensor:
+    """`which` says which of the surveyed features the last axis holds."""
+    return squash((numbers - constant(facts["centre"][which])) / constant(facts["width"][which]))
+
+
+def standardised(numbers: Tensor, facts: Arrays, which: np.ndarray | slice = slice(None)) -> Tensor:
+    standard = (squashed(numbers, facts, which) - constant(facts["mean"][which])) / constant(facts["spread"][which])
+    return standard.clamp(-MAX_STANDARD, MAX_STANDARD)
+
+
+def constant(fact: np.ndarray) -> Tensor:
+    return torch.tensor(fact)
+
+
+def zero_filled(values: Tensor) -> Tensor:
+    return torch.where(values.isnan(), 0, values)
+
+
+def missing_flags(numbers: Tensor, columns: list[int]) -> Tensor:
+    return numbers.index_select(1, torch.tensor(columns, dtype=torch.int64)).isnan().float()
 
 
 def count_cells(bins: np.ndarray, width: int) -> np.ndarray:
@@ -36,20 +56,20 @@ def count_cells(bins: np.ndarray, width: int) -> np.ndarray:
 class Scaling:
     def __init__(self, features: int) -> None:
         reach = features**0.5
-        self.ranges = {"magnitudes": Declared((features, len(_MIDDLES)), sensitivity=reach)}
+        self.ranges = {"magnitudes": Declared((features, len(MIDDLES)), sensitivity=reach)}
         self.moments = {
             "present": Declared((features,), sensitivity=reach),
-            "sums": bounded_sum((features,), each=_MAX_SQUASHED, sensitivity=reach * _MAX_SQUASHED),
-            "squares": bounded_sum((features,), each=_MAX_SQUASHED**2, sensitivity=reach * _MAX_SQUASHED**2),
+            "sums": bounded_sum((features,), each=MAX_SQUASHED, sensitivity=reach * MAX_SQUASHED),
+            "squares": bounded_sum((features,), each=MAX_SQUASHED**2, sensitivity=reach * MAX_SQUASHED**2),
         }
 
     def answer_ranges(self, numbers: np.ndarray) -> Arrays:
-        counts = np.zeros((numbers.shape[1], len(_MIDDLES) + 1))  # the last bin takes missing values
+        counts = np.zeros((numbers.shape[1], len(MIDDLES) + 1))  # the last bin takes missing values
         for rows in blocks(len(numbers)):
             size = np.clip(np.abs(numbers[rows]), _SMALLEST / 2, _SMALLEST * 2.0**_OCTAVES)
             step = np.clip(np.floor(np.log2(size / _SMALLEST) * _PER_OCTAVE) + 1, 0, _SIDE)
-            bins = np.nan_to_num(_SIDE + np.copysign(step, numbers[rows]), copy=False, nan=len(_MIDDLES))
-            counts += count_cells(bins, len(_MIDDLES) + 1)
+            bins = np.nan_to_num(_SIDE + np.copysign(step, numbers[rows]), copy=False, nan=len(MIDDLES))
+            counts += count_cells(bins, len(MIDDLES) + 1)
         return {"magnitudes": counts[:, :-1]}
 
     def conclude_ranges(self, total: Arrays) -> Arrays:
@@ -59,7 +79,7 @@ class Scaling:
     def answer_moments(self, numbers: np.ndarray, facts: Arrays) -> Arrays:
         moments = np.zeros((3, numbers.shape[1]))
         for rows in blocks(len(numbers)):
-            values = self._squashed(numbers[rows], facts).astype(np.float64)
+            values = squashed(torch.from_numpy(numbers[rows]), facts).double().numpy()
             missing = np.isnan(values)
             values[missing] = 0
             moments += len(values) - missing.sum(axis=0), values.sum(axis=0), (values * values).sum(axis=0)
@@ -73,24 +93,16 @@ class Scaling:
         constant = spread**2 < 1e-10 + 2 / (self.moments["squares"].scale * count)
         return {"mean": mean.astype(np.float32), "spread": np.where(constant, 1, spread).astype(np.float32)}
 
-    def standardised(self, numbers: np.ndarray, facts: Arrays) -> np.ndarray:
-        standard = (self._squashed(numbers, facts) - facts["mean"]) / facts["spread"]
-        return np.clip(standard, -_MAX_STANDARD, _MAX_STANDARD, out=standard)
-
-    @staticmethod
-    def _squashed(numbers: np.ndarray, facts: Arrays) -> np.ndarray:
-        return squash((numbers - facts["centre"]) / facts["width"])
-
 
 def _centre_and_width(counts: np.ndarray) -> tuple[float, float]:
     """The median, and three times the typical distance from it among the values that differ from it."""
     if not counts.any():
         return 0.0, 1.0
-    centre = _median(_MIDDLES, counts)
-    differing = np.where(centre == _MIDDLES, 0, counts)
+    centre = _median(MIDDLES, counts)
+    differing = np.where(centre == MIDDLES, 0, counts)
     if not differing.any():  # all in one bin, which is about this wide
         return centre, abs(centre) / 16 or 1.0
-    return centre, 3 * _median(np.abs(_MIDDLES - centre), differing)
+    return centre, 3 * _median(np.abs(MIDDLES - centre), differing)
 
 
 def _median(values: np.ndarray, weights: np.ndarray) -> float:

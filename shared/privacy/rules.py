@@ -9,7 +9,10 @@ if TYPE_CHECKING:
 
 PRIVATE_DEFAULTS: dict[str, Any] = {
     "training.rounds": 60,
+    "training.local-epochs": 1,
     "training.keep": "last",
+    "training.patience": 0,
+    "training.balance": "weights",
     "features.evidence": False,
     "strategy.name": "fedadam",
     "strategy.server-learning-rate": 0.02,
@@ -37,6 +40,8 @@ def objection(study: "Study") -> str | None:
         "local-epochs=1": (study.training.local_epochs > 1, "a private round is one noisy gradient sum"),
         "fine-tune-epochs=0": (study.training.fine_tune_epochs, "a fine-tuned model would fall outside it"),
         "keep=last": (study.training.keep == "best", "validating every round would use up the budget"),
+        "patience=0": (study.training.patience, "validating every round would use up the budget"),
+        "balance=weights": (study.training.synthesises, "a synthetic fraud is made from several units' rows"),
         "evidence=false": (study.features.evidence, "noise would drown each feature's few frauds"),
     }
     for remedy, (broken, reason) in refused.items():

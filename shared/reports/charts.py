@@ -114,10 +114,11 @@ def reliability(axes: Axes, bands: Sequence[Mapping[str, float]]) -> None:
 
 
 @_chart
-def bars(axes: Axes, values: Mapping[str, float], *, x: str, colour: str = BLUE) -> None:
+def bars(axes: Axes, values: Mapping[str, float], *, x: str, colour: str = BLUE, whole: bool = True) -> None:
     axes.barh(_named_rows(axes, list(values)), list(values.values()), color=colour)
-    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.0f}"))
+    if whole:
+        axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+        axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.0f}"))
     axes.set_xlabel(x)
 
 
@@ -149,3 +150,22 @@ def scatter(axes: Axes, points: np.ndarray, labels: np.ndarray) -> None:
     axes.set(xticks=[], yticks=[], xlabel="First principal component", ylabel="Second principal component")
     axes.legend(loc="upper center", ncols=2, markerscale=2.5, handletextpad=0)
     axes.margins(y=0.15)
+
+
+@_chart
+def heat_map(axes: Axes, image: np.ndarray, names: Mapping[int, str]) -> None:
+    """`names` has the pixels to point out, by their place in the flattened image."""
+    axes.set_position((0.02, 0.05, 0.5, 0.9))
+    axes.imshow(image, cmap="Oranges", vmin=0)
+    axes.set(xticks=[], yticks=[])
+    for number, (pixel, name) in enumerate(names.items(), start=1):
+        row, column = divmod(pixel, image.shape[1])
+        axes.text(
+            column,
+            row,
+            str(number),
+            ha="center",
+            va="center",
+            bbox={"fc": "w", "lw": 0, "pad": 1},
+        )
+        axes.text(1.03, 1 - 0.11 * number, f"{number} {name[:40]}", transform=axes.transAxes, fontsize=7.5)

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+from shared.detectors.interface import Detector
 from shared.model import Model
 from shared.reports import charts
 from shared.reports.page import Section
-from shared.reports.wording import MODELS
+from shared.reports.wording import MODELS, shown
 from shared.sums.scores import RiskHistogram
 
 
@@ -49,3 +50,21 @@ def training_section(run: dict[str, Any], more: Sequence[charts.Chart] = ()) -> 
             more = [charts.lines(caption, {name: (rounds, values)}, x="Round", y=name, whole_x=True), *more]
             break
     return Section("How did training go?", text, list(more))
+
+
+def breakdown_sections(detector: Detector, figures: dict[str, Any]) -> list[Section]:
+    """A private run asks for no breakdown, so a real consortium's figures may lack it."""
+    return [
+        Section(
+            title,
+            table=[[shown(cell) if isinstance(cell, float | None) else str(cell) for cell in row] for row in table],
+        )
+        for survey in detector.reporting
+        for title, table in survey.tables(figures).items()
+    ]
+
+
+def rivals_section(rivals: dict[str, dict[str, Any]]) -> Section:
+    keys = ("average_precision", "roc_auc", "f1")
+    rows = [[name, *(shown(figures[key]) for key in keys)] for name, figures in rivals.items()]
+    return Section("Other models, on pooled rows", table=[["Model", "Average precision", "AUROC", "F1"], *rows])

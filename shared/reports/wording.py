@@ -30,6 +30,9 @@ def comparison_table(metrics: dict[str, Any], study: Study) -> list[list[str]]:
         lines.append((f"Money caught in {budget}", "budget_money_caught", ",.0f"))
     models = [name for name in MODELS if name in metrics]
     rows = [[title, *(shown(metrics[name][key], form) for name in models)] for title, key, form in lines]
+    for row, (_, key, form) in zip(rows, lines, strict=True):
+        if interval := metrics.get("intervals", {}).get(key):
+            row[1 + models.index("federated")] += f" ({interval[0]:{form}} to {interval[1]:{form}})"
     if "pooled" in metrics:
         rows.append(["Model", "best of two", study.detector.name, _KINDS[metrics["pooled"]["model"]]])
     return [["On the test rows", *(MODELS[name] for name in models)], *rows]

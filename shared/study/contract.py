@@ -37,6 +37,8 @@ class Contract(Section):
     """The column with the money at stake."""
     entities: Names = ()
     """Columns whose history matters, such as the card or the terminal."""
+    case: str | None = None
+    """The column that names a fraud's case. A case that reaches the test rows is unmarked in the training rows."""
     ignore: Names = ()
     """Columns that the model must not see."""
     label_delay: str | None = None
@@ -50,6 +52,10 @@ class Contract(Section):
     """Columns read as categories. Name numeric codes here, such as a merchant category."""
     dates: Names = ()
     """Date columns other than `time`, such as the day an account was opened."""
+    text: Names = ()
+    """Columns of running text, such as a management discussion or a voucher's description."""
+    files: Names = ()
+    """Columns with the path of an image or a video, relative to the table's folder."""
     distinct: dict[str, int] = {}  # noqa: RUF012
     """Roughly how many values each categorical column has. It sizes the hash tables."""
     incomplete: Names = ()
@@ -98,9 +104,9 @@ class Contract(Section):
     def inputs(self) -> tuple[str, ...]:
         """The columns that scoring needs."""
         roles = (self.time, self.amount, *self.entities, *self.numeric, *self.categorical, *self.dates)
-        return tuple(dict.fromkeys(name for name in roles if name))
+        return tuple(dict.fromkeys(name for name in (*roles, *self.text, *self.files) if name))
 
     @property
     def columns(self) -> tuple[str, ...]:
         """The columns that training needs."""
-        return (*self.inputs, self.label) if self.label else self.inputs
+        return (*self.inputs, *filter(None, (self.case, self.label)))

@@ -26,7 +26,7 @@ _SHORTHANDS = {
 _FOLLOWS = {
     "split.validate-from": {
         *("split.test-from", "split.test-share", "split.train-from", "split.train-until"),
-        *("split.validation-share", "data.label-delay"),
+        *("split.validation-share", "data.label-delay", "split.fold"),
     },
     "split.test-from": {"split.test-share"},
 }
@@ -123,10 +123,31 @@ def _read(path: Path) -> dict[str, Any]:
     return tables
 
 
+def implied(settings: Mapping[str, Any], detector: str | None) -> dict[str, Any]:
+    """What follows from the detector, the preset and an epsilon, each over the one before."""
+    kind = detector_settings(detector)
+    paper = kind.paper() if settings.get("detector.preset") == "paper" else {}
+    return kind.defaults() | paper | (private_defaults(detector) if settings.get("privacy.epsilon") else {})
+
+
+def _without_stale(settings: dict[str, Any], given: dict[str, Any], detector: str | None) -> dict[str, Any]:
+    stale = {key for key, causes in _FOLLOWS.items() if causes & given.keys()}
+    if str(given.get("simulation.partition")).startswith(("column:", "files")):
+        stale.add("simulation.banks")
+    # So it is with a detector's values, a preset's and an epsilon's: another choice must not inherit them.
+    before, after = implied(settings, detector), implied(settings | given, given.get("detector.name", detector))
+    if before != after:
+        stale |= {key for key, value in before.items() if settings.get(key) == value}
+        if "detector.preset" in settings:  # a written study, which spells out every default
+            stale |= {key for key in after if key not in before}
+    return {key: value for key, value in settings.items() if key not in stale}
+
+
 def _validate(tables: dict[str, Any], overrides: Mapping[str, Any], *, afresh: bool) -> Study:
     stated = tables.get("detector")
     detector = overrides.get("detector", overrides.get("detector.name"))
-    detector = detector or (stated.get("name") if isinstance(stated, dict) else None)
+    stated_detector = stated.get("name") if isinstance(stated, dict) else None
+    detector = detector or stated_detector
 
     # A file's keys take the same road as overrides, so that both get the same checks and hints.
     settings: dict[str, Any] = {}
@@ -134,19 +155,10 @@ def _validate(tables: dict[str, Any], overrides: Mapping[str, Any], *, afresh: b
         flat = {f"{name}.{key}": item for key, item in value.items()} if isinstance(value, dict) else {name: value}
         settings |= {full_key(key, detector): item for key, item in flat.items()}
     given = {full_key(key, detector): value for key, value in overrides.items()}
-    stale = {key for key, causes in _FOLLOWS.items() if causes & given.keys()}
-    if str(given.get("simulation.partition")).startswith(("column:", "files")):
-        stale.add("simulation.banks")
-    # So it is with a preset's values, and an epsilon's: another choice must not inherit them.
-    if given.get("detector.preset") not in (None, settings.get("detector.preset")) and "detector.preset" in settings:
-        stale |= detector_settings(detector).paper().keys()
-    if given.get("privacy.epsilon") and "privacy.epsilon" not in settings and "detector.preset" in settings:
-        stale |= private_defaults(detector).keys()
-    settings = {key: value for key, value in settings.items() if not (afresh and key in stale)} | given
-    if settings.get("detector.preset") == "paper":
-        settings = detector_settings(detector).paper() | settings
-    if settings.get("privacy.epsilon") is not None:
-        settings = private_defaults(detector) | settings
+    if afresh:
+        settings = _without_stale(settings, given, stated_detector)
+    settings |= given
+    settings = implied(settings, detector) | settings
     if settings.get("simulation.engine") == "deployment":  # as in the consortium that it rehearses
         settings.setdefault("privacy.secure-aggregation", True)
 

@@ -48,6 +48,8 @@ class Policy(Section):
     """Refuse to share noise in a run that tolerates fewer colluding members."""
     allowed_detectors: Names = ()
     """The detectors that may be trained. Empty allows all."""
+    allowed_resources: Names = ()
+    """The pretrained encoders and dictionaries that a study may name. Nothing else is fetched or opened."""
     allow_single_updates: bool = False
     """Take part in robust strategies, which work on each member's own update."""
     min_rows: int = Field(10, ge=0)

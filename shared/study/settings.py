@@ -1,6 +1,6 @@
 """Every setting of a run, declared once with its default and its help text."""
 
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import ConfigDict, Field, SerializeAsAny, field_validator, model_validator
 
@@ -9,10 +9,13 @@ from shared.privacy.rules import objection
 from shared.study.contract import Contract
 from shared.study.privacy import Policy, Privacy
 from shared.study.section import Names, Section
+from shared.study.statements import Statements
 
 STUDY_FORMAT = 1
 MAX_MEMBERS = 1024
 DEFAULT_BANKS = 5
+RIVALS = ("logistic", "svm", "forest", "xgboost")
+BUILT_IN = "built-in"
 PARTITIONS = ("iid", "label", "quantity", "feature", "fraud-type")
 
 
@@ -25,6 +28,12 @@ class Split(Section):
     """Where validation rows start, inside the training period. Unset, the latest `validation-share`."""
     test_from: str | None = None
     """Test on rows from this time on. Unset, the latest `test-share`."""
+    test_until: str | None = None
+    """Test on rows before this time. Unset, to the end."""
+    folds: int = Field(0, ge=0, le=100)
+    """How many forward-chaining folds a sweep runs. All lie before `test-from`, so the test rows stay unseen."""
+    fold: int = Field(0, ge=0)
+    """Test on this one of the `folds`, counted from 1, and train on what comes before it."""
     test_share: float = Field(0.2, gt=0, lt=1)
     """The share of rows held out for testing; a stratified sample where there is no time column."""
     validation_share: float = Field(0.15, ge=0, lt=1)
@@ -38,6 +47,17 @@ class Features(Section):
     """A category with fewer rows, or uncommon and at one institution only, gets no statistics."""
     evidence: bool = True
     """Also encode each feature by its weight of evidence, and damp features that carry none."""
+    text_encoder: str = BUILT_IN
+    """What turns text into vectors: a Hugging Face model's name or folder, or `built-in`, which hashes words."""
+    text_size: int = Field(32, ge=2, le=4_096)
+    """The length of a text's vector. An encoder's own is projected onto it, if it differs."""
+    dictionary: str | None = None
+    """Your copy of the Loughran-McDonald master dictionary, as CSV. It replaces our English tone words."""
+
+    @property
+    def resources(self) -> set[str]:
+        """The models and files that an institution would have to fetch or open."""
+        return {name for name in (self.text_encoder, self.dictionary) if name and name != BUILT_IN}
 
 
 class DetectorSettings(Section):
@@ -47,6 +67,19 @@ class DetectorSettings(Section):
     """Which detector to train."""
     preset: Literal["default", "paper"] = "default"
     """`paper` takes the sizes and choices of the detector's paper."""
+
+    generator: ClassVar[str] = "transactions"
+    """What is generated when a simulation is given no data."""
+
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        """The settings whose defaults differ for this detector, by their full keys."""
+        return {}
+
+    @classmethod
+    def sized(cls, frauds: int, *, gpu: bool) -> dict[str, Any]:
+        """Sizes that suit this many training frauds. A simulation takes those that the study leaves unset."""
+        return {}
 
     @classmethod
     def paper(cls) -> dict[str, Any]:
@@ -62,6 +95,10 @@ class DetectorSettings(Section):
         """Why this detector, as set, cannot keep a differential privacy guarantee, and the remedy."""
         return f"the {self.name} detector has no private form. Leave out --epsilon."
 
+    def remarks(self, study: "Study") -> list[str]:
+        """What the user should know of how this detector will read the study."""
+        return []
+
 
 class Training(Section):
     rounds: int = Field(20, ge=1, le=100_000)
@@ -76,10 +113,22 @@ class Training(Section):
     """The most steps in an `even` epoch."""
     batch_size: int = Field(256, ge=4, le=1_000_000)
     """Rows in one optimiser step."""
+    balance: Literal["none", "weights", "smote"] = "weights"
+    """How rare frauds get their say: by being drawn more often, or by synthetic ones made at each institution."""
+    frauds_per_batch: int = Field(16, ge=1)
+    """With `weights`, the fewest frauds in a batch."""
+    synthetic_ratio: float = Field(1.0, gt=0, le=1)
+    """Synthetic frauds are added until there are this many frauds for each normal row."""
     learning_rate: float = Field(0.004, gt=0)
     """AdamW's step size at the start."""
-    schedule: Literal["linear", "constant"] = "linear"
-    """Whether the step size falls to zero over the run."""
+    schedule: Literal["linear", "constant", "plateau"] = "linear"
+    """The step size falls to zero over the run, or stays, or halves after three rounds with no gain."""
+    patience: int = Field(0, ge=0)
+    """Stop after this many rounds with no gain on validation rows, and keep the best. At 0, never."""
+    max_gradient: float | None = Field(None, gt=0)
+    """The longest that a batch's gradient may be."""
+    mixed_precision: bool = True
+    """On a GPU, run the network in bfloat16."""
     weight_decay: float = Field(0.01, ge=0)
     """AdamW's weight decay."""
     adam_epsilon: float = Field(0.003, gt=0)
@@ -90,6 +139,10 @@ class Training(Section):
     """Epochs for which each bank goes on training its own copy of the final model."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """Where banks train. `auto` takes a GPU if there is one."""
+
+    @property
+    def synthesises(self) -> bool:
+        return self.balance not in ("none", "weights")
 
 
 class Strategy(Section):
@@ -127,9 +180,9 @@ class Simulation(Section):
     """Settings of the machine that simulates. They reach no member and no model bundle."""
 
     data: str | None = None
-    """A CSV or Parquet file to deal to the banks, or a folder with one for each. Unset, transactions are generated."""
-    rows: int = Field(150_000, ge=1_000, le=50_000_000)
-    """About how many transactions to generate."""
+    """A CSV or Parquet file to deal to the banks, or a folder with one for each. Unset, rows are generated."""
+    rows: int | None = Field(None, ge=10, le=50_000_000)
+    """About how many rows to generate. Unset, enough for a demonstration."""
     banks: int | None = Field(None, ge=1, le=MAX_MEMBERS)
     """How many banks to simulate. Unset, 5, or one for each value of a partition column."""
     partition: str | None = None
@@ -148,10 +201,19 @@ class Simulation(Section):
     """With `scaled-updates`, what a faulty bank multiplies its update by."""
     baselines: Literal["all", "none"] = "all"
     """Whether to train each bank alone, and on pooled rows, for comparison."""
+    rivals: Names = ()
+    """Other models to train on the pooled rows: logistic, svm, forest or xgboost."""
     engine: Literal["embedded", "flower", "deployment"] = "embedded"
     """What carries the messages: direct calls, Flower's simulation runtime, or a real SuperLink on loopback."""
     workers: int | None = Field(None, ge=1)
     """Processes that train banks in parallel. Unset, one for each core."""
+
+    @field_validator("rivals")
+    @classmethod
+    def _known_rivals(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        for name in set(names) - set(RIVALS):
+            raise ValueError(f"{name!r} is not one of {', '.join(RIVALS)}.")
+        return names
 
     @field_validator("partition")
     @classmethod
@@ -170,6 +232,10 @@ class Sweep(Section):
     """Named groups of settings, to compare as wholes."""
     seeds: int = Field(3, ge=1, le=1_000)
     """How many seeds each combination is run with, counting up from `seed`."""
+    figure: Literal["average_precision", "roc_auc", "f1"] = "average_precision"
+    """What the runs are compared on."""
+    reference: str | None = None
+    """The variant that the others are tested against, with Holm's correction. Unset, the one that comes out highest."""
 
 
 class Study(Section):
@@ -182,6 +248,7 @@ class Study(Section):
     data: Contract = Field(default_factory=Contract)
     split: Split = Field(default_factory=Split)
     features: Features = Field(default_factory=Features)
+    statements: Statements = Field(default_factory=Statements)
     detector: SerializeAsAny[DetectorSettings] = Field(default_factory=dict)  # type: ignore[assignment]
     training: Training = Field(default_factory=Training)
     strategy: Strategy = Field(default_factory=Strategy)
@@ -210,10 +277,12 @@ class Study(Section):
         for window in self.features.windows:
             if self.data.seconds(window) <= 0:
                 raise ValueError(f"the history window {window!r} is empty.")
+        if self.split.fold > self.split.folds:
+            raise ValueError(f"there is no fold {self.split.fold} among {self.split.folds}. Set folds.")
         if reason := objection(self):
             raise ValueError(reason)
         return self
 
     def for_members(self) -> str:
-        """The study as it travels and is stored with a model: it names no local file."""
+        """The study as it travels and is stored with a model: it names no data file."""
         return self.model_dump_json(exclude={"policy", "simulation", "sweep"}, exclude_none=True)

@@ -7,6 +7,7 @@ import numpy as np
 
 from shared.study.settings import Study
 from shared.sums.calibration import Calibration
+from shared.sums.release import Arrays
 from shared.sums.scores import RiskHistogram
 
 Figures = dict[str, Any]
@@ -35,3 +36,7 @@ def figures_of(
         "test_frauds": round(test.frauds),
         "test_fraud_money": money,
     }
+
+
+def as_figures(concluded: Arrays) -> Figures:
+    return {name: None if np.isnan(value) else float(value) for name, value in concluded.items()}

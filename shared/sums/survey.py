@@ -27,6 +27,10 @@ class Survey(ABC, Generic[Subject]):
         """What the user should be told about the sum."""
         return []
 
+    def tables(self, figures: dict[str, float | None]) -> dict[str, list[list[object]]]:
+        """For a report, by title: the figures that this survey concluded with, under a header."""
+        return {}
+
 
 def labelled(samples: Arrays) -> Arrays:
     """The samples whose label is known."""

@@ -66,15 +66,15 @@ class Table:
         self.names = [str(name).strip() for name in frame.columns]
         self._positions = defaultdict(list)
         for position, name in enumerate(self.names):
-            self._positions[_loose(name)].append(position)
+            self._positions[loose(name)].append(position)
 
     def __contains__(self, name: str) -> bool:
-        return _loose(name) in self._positions
+        return loose(name) in self._positions
 
     def position(self, name: str) -> int:
         if name not in self:
             raise InputError(f"{self.source} has no column {name!r}. {suggestion(name, self.names)}")
-        alike = self._positions[_loose(name)]
+        alike = self._positions[loose(name)]
         matches = [position for position in alike if self.names[position] == name] or alike
         if len(matches) > 1:
             raise InputError(f"{self.source} has {len(matches)} columns named like {name!r}. Rename one.")
@@ -123,7 +123,7 @@ def try_cast(text: pa.Array, target: pa.DataType) -> pa.Array | None:
         return None
 
 
-def _loose(name: str) -> str:
+def loose(name: str) -> str:
     return "".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").split())
 
 

@@ -2,25 +2,27 @@
 
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pydantic import ValidationError
 
 from shared.errors import InputError
 from shared.study.contract import UNIT_SECONDS, Contract
 from shared.tables import kinds
-from shared.tables.cells import Table
+from shared.tables.cells import PLACEHOLDERS, Column, Table, without
 from shared.tables.codes import read_codes
 from shared.tables.dates import read_dates
 from shared.tables.labels import read_labels
 from shared.tables.numbers import read_numbers
 from shared.tables.spelling import context, spellings
 
-_SINGLE_ROLES = ("label", "time", "amount")
+_SINGLE_ROLES = ("label", "time", "amount", "case")
 _ROLES = (*_SINGLE_ROLES, "entities", "ignore")
-_LISTS = ("numeric", "categorical", "dates")
+LISTS = ("numeric", "dates", "categorical", "text", "files")
 
 
 def resolve_contract(raw: pd.DataFrame, contract: Contract, others: Sequence[pd.DataFrame] = ()) -> Contract:
@@ -30,7 +32,7 @@ def resolve_contract(raw: pd.DataFrame, contract: Contract, others: Sequence[pd.
     """
     table = Table(raw)
     roles = _claims(table, contract, _ROLES)
-    listed = _claims(table, contract, _LISTS)
+    listed = _claims(table, contract, LISTS)
     for name, role in roles.items():
         if role == "amount" and listed.get(name, "numeric") != "numeric":
             raise _two_roles(name, role, listed[name])
@@ -46,7 +48,7 @@ def resolve_contract(raw: pd.DataFrame, contract: Contract, others: Sequence[pd.
     settings |= {role: name for name, role in roles.items() if role in _SINGLE_ROLES}
     settings["entities"] = [name for name, role in roles.items() if role == "entities"]
     by_name = sorted((roles | listed).items(), key=lambda item: (item[0].casefold(), item[0]))
-    for key in (*_LISTS, "ignore"):
+    for key in (*LISTS, "ignore"):
         settings[key] = [name for name, role in by_name if role == key]
     if contract.amount:
         settings["numeric"].insert(0, settings["amount"])
@@ -64,7 +66,8 @@ def conform(raw: pd.DataFrame, contract: Contract, *, need_label: bool) -> pd.Da
     """The resolved contract's inputs and label, typed, in the order of `raw`'s rows.
 
     Numbers are float64, times and dates float64 seconds, entities and categories Categoricals of text,
-    and the label float32. NaN means missing. `need_label` is for training, and otherwise the rows are to be scored.
+    and the label float32. NaN means missing, as does empty text.
+    `need_label` is for training, and otherwise the rows are to be scored.
     """
     if need_label:  # One bank's spelling says nothing about another's.
         contract = contract.model_copy(update={"spelling": {}})
@@ -76,10 +79,17 @@ def conform(raw: pd.DataFrame, contract: Contract, *, need_label: bool) -> pd.Da
         elif name in contract.entities or name in contract.categorical:
             entity = name in contract.entities
             typed[name] = read_codes(table[name], exact=entity, loose=not entity)
+        elif name in contract.text:
+            typed[name] = _read_text(table[name])
+        elif name in contract.files:
+            folder = Path(raw.attrs.get("folder", "."))
+            typed[name] = pd.array([path and str(folder / path) for path in _read_text(table[name])], "str")
         elif name in contract.dates:
             typed[name] = _read_dates(table, name, contract, remedy="Fix it, or leave it empty.")
         else:
             typed[name] = _read_numbers(table, name, contract, remedy="Fix it, or leave it empty.")
+    if contract.case and need_label:
+        typed[contract.case] = read_codes(table[contract.case], exact=True)
     if contract.label and (need_label or (contract.label_delay is not None and contract.label in table)):
         typed[contract.label] = read_labels(table[contract.label], contract)
     elif contract.label:
@@ -106,6 +116,10 @@ def _claims(table: Table, contract: Contract, settings: tuple[str, ...]) -> dict
 
 def _two_roles(name: str, one: str, other: str) -> InputError:
     return InputError(f"The column {name!r} has two roles, {one} and {other}. Keep one.")
+
+
+def _read_text(column: Column) -> pd.api.extensions.ExtensionArray:
+    return pd.array(without(column.values.cast(pa.large_string()), PLACEHOLDERS).fill_null(""), "str")
 
 
 def _read_numbers(table: Table, name: str, contract: Contract, *, remedy: str) -> np.ndarray:

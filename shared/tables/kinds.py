@@ -14,9 +14,10 @@ from shared.tables.dates import date_readings, plain_dates
 from shared.tables.numbers import number_readings, plain_numbers
 
 SAMPLE_ROWS = 1_000
+_PROSE_BYTES = 100
 
 
-def column_kind(column: Column) -> Literal["numeric", "categorical", "dates", "ignore"]:
+def column_kind(column: Column) -> Literal["numeric", "categorical", "dates", "text", "ignore"]:
     """The contract's list for this column. A few stray cells are an error, not a reason to change it."""
     sample = sample_of(column)
     if not len(sample.values):
@@ -37,7 +38,13 @@ def column_kind(column: Column) -> Literal["numeric", "categorical", "dates", "i
         if plain_dates(column) is None and (strays := date_readings(column).unreadable).any():
             raise column.fault(strays, f"is not a date, though most of the column is.\n{remedy}")
         return "dates"
-    return "categorical"
+    return "text" if _is_prose(sample) else "categorical"
+
+
+def _is_prose(sample: Column) -> bool:
+    """Long, and rarely the same twice."""
+    varied = 2 * pc.count_distinct(sample.values).as_py() > len(sample.values)
+    return varied and pc.mean(pc.binary_length(sample.values)).as_py() > _PROSE_BYTES
 
 
 def time_kind(column: Column) -> Literal["date", "number"]:

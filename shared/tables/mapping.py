@@ -13,7 +13,7 @@ from shared.tables.codes import read_codes
 from shared.tables.columns import conform
 
 _SPELLING = ("encoding", "decimal", "day_first", "time_unit", "fraud_labels", "normal_labels", "unlabelled")
-_NAMING = ("label", "time", "amount", "entities", "numeric", "categorical", "dates")
+_NAMING = ("label", "time", "amount", "entities", "numeric", "categorical", "dates", "text", "files", "case")
 
 
 class ColumnMapping(Section):

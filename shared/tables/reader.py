@@ -46,7 +46,7 @@ def read_table(path: Path, contract: Contract) -> pd.DataFrame:
         raise InputError(f"{path} cannot be read: {reason.lower()}. Check it, or copy it again.") from None
     if frame.empty:
         raise InputError(f"{path.name} has a header but no rows. Export it again with its data.")
-    frame.attrs["source"] = path.name
+    frame.attrs.update(source=path.name, folder=str(path.absolute().parent))
     return frame
 
 

@@ -38,7 +38,8 @@ _SENTENCES = {
     ),
     "evasive": (
         "Certain related party transactions were concluded on approximately customary terms.",
-        "Notwithstanding macroeconomic circumstances, the classification of arrangements could possibly be reconsidered.",
+        "Notwithstanding macroeconomic circumstances, the classification of arrangements "
+        "could possibly be reconsidered.",
         "A shareholder pledged shares, and we gave guarantees to related parties.",
         "Our policy for revenue recognition was refined, and the finance director resigned.",
     ),
@@ -70,7 +71,7 @@ def generate(*, rows: int = ROWS, banks: int = 5, seed: int = 0) -> pd.DataFrame
         "scheme": np.select([chronic > 0, acute], ["chronic", "acute"], ""),
         "fraud": found.astype(np.int8),
     }
-    listed = YEARS >= YEARS[0] + rng.integers(-12, len(YEARS) - 2, (firms, 1))
+    listed = YEARS[0] + rng.integers(-12, len(YEARS) - 2, (firms, 1)) <= YEARS
     listed &= rng.random(shape) > 0.01  # a statement is sometimes missing
     table = pd.DataFrame({name: np.broadcast_to(values, shape)[listed] for name, values in columns.items()})
     return table.sort_values(["year", "firm"], ignore_index=True)

@@ -11,6 +11,7 @@ import pandas as pd
 
 from shared.seeds import stream
 
+ROWS = 150_000
 DAYS = 120
 START = np.datetime64("2025-01-01T00:00:00")
 PAYMENTS_PER_CUSTOMER = 100
@@ -126,7 +127,7 @@ def _compromised_terminals(world: _World, rows: int) -> pd.DataFrame:
     return world.payments(customer, terminal[case], day, 1.4)
 
 
-def generate_transactions(*, rows: int = 150_000, banks: int = 5, seed: int = 0) -> pd.DataFrame:
+def generate(*, rows: int = ROWS, banks: int = 5, seed: int = 0) -> pd.DataFrame:
     """About `rows` payments in time order, a little over 1% of them fraud.
 
     `bank` is the card's issuer. `scheme` names each fraud's scheme, so it gives the label away.

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import stdtr, stdtrit
 
 from shared.study.settings import Study
 from simulations.sweeps.grid import VARIANT, Run
 
 Metrics = dict[str, Any]
+
+FIGURES = {"average_precision": "average precision", "roc_auc": "AUROC", "f1": "F1"}
 
 
 @dataclass(frozen=True)
@@ -42,8 +44,8 @@ class Cell:
 
     values: dict[str, str]
     study: Study
-    runs: dict[int, Metrics]
-    """By seed. Runs that failed are missing."""
+    runs: dict[tuple[int, int], Metrics]
+    """By fold, which is 0 if there are none, and seed. Runs that failed are missing."""
 
     @property
     def name(self) -> str:
@@ -56,15 +58,20 @@ class Cell:
         return _named(list(self.values.items())[1:])
 
     def figure(self, model: str, key: str) -> dict[int, float]:
-        return {seed: value for seed, run in self.runs.items() if (value := run.get(model, {}).get(key)) is not None}
+        """By seed or, with folds, by fold: one fold's seeds share their test rows, and are no separate evidence."""
+        found: dict[int, list[float]] = {}
+        for (fold, seed), run in self.runs.items():
+            if (value := run.get(model, {}).get(key)) is not None:
+                found.setdefault(fold or seed, []).append(value)
+        return {repeat: float(np.mean(values)) for repeat, values in found.items()}
 
     @property
-    def precisions(self) -> dict[int, float]:
-        """By seed, the average precision of what banks would use: their fine-tuned models, where a run has them."""
-        return self.figure("federated", "average_precision") | self.figure("fine_tuned", "average_precision")
+    def results(self) -> dict[int, float]:
+        """The sweep's figure, for what banks would use: their fine-tuned models, where a run has them."""
+        return self.figure("federated", self.study.sweep.figure) | self.figure("fine_tuned", self.study.sweep.figure)
 
     def estimate(self, model: str | None = None, key: str = "average_precision") -> Estimate | None:
-        return Estimate.of(list((self.figure(model, key) if model else self.precisions).values()))
+        return Estimate.of(list((self.figure(model, key) if model else self.results).values()))
 
 
 def _named(values: list[tuple[str, str]]) -> str:
@@ -76,26 +83,47 @@ def gather(runs: Sequence[Run], results: Sequence[Metrics | str]) -> list[Cell]:
     for run, result in zip(runs, results, strict=True):
         cell = cells.setdefault(tuple(run.cell.values()), Cell(run.cell, run.study, {}))
         if not isinstance(result, str):
-            cell.runs[run.study.seed] = result
+            repeat = run.study.split.fold, run.study.seed
+            cell.runs[repeat] = result
+            # A rival is compared like any other setting, and comes from the first variant that has it.
+            for name, figures in result.get("rivals", {}).items():
+                values = run.cell | {next(iter(run.cell)): f"{name} (pooled)"}
+                cells.setdefault(tuple(values.values()), Cell(values, run.study, {})).runs.setdefault(
+                    repeat, {"federated": figures}
+                )
     return list(cells.values())
 
 
 @dataclass(frozen=True)
 class Contest:
-    """The cells under one condition, each against the one with the highest mean average precision."""
+    """The cells under one condition, each against the reference or else the one with the highest mean."""
 
     cells: list[Cell]
     best: Cell | None
     gaps: dict[str, Estimate | None]
+    chances: dict[str, float]
+    """Against a reference, each paired test's p-value after Holm's correction."""
+
+    @property
+    def has_reference(self) -> bool:
+        return self.best is not None and next(iter(self.best.values.values())) == self.best.study.sweep.reference
 
     def verdict(self, cell: Cell) -> str:
         if cell is self.best:
-            return "highest"
+            return "reference" if self.has_reference else "highest"
         gap = self.gaps.get(cell.name)
-        if self.best and cell.precisions == self.best.precisions:
+        if self.best and cell.results == self.best.results:
             return "identical"
         if gap is None or gap.margin is None:
             return "cannot tell"
+        if self.has_reference:
+            return (
+                "within noise"
+                if self.chances[cell.name] >= 0.05
+                else "clearly worse"
+                if gap.mean < 0
+                else "clearly better"
+            )
         if gap.clearly_negative:
             return "clearly worse"
         # Calling this noise would make it look safer than a setting whose smaller gap is clear.
@@ -112,7 +140,11 @@ class Contest:
             for verdict in ("clearly worse", "within noise", "cannot tell", "identical", "lower but unsteady")
         }
         worse, alike, unknown, same, unsteady = (_listed(cells) for cells in by_verdict.values())
-        figure = f"average precision {top.mean:.3f}"
+        figure = f"{FIGURES[self.best.study.sweep.figure]} {top.mean:.3f}"
+        if self.has_reference:
+            better = _listed([cell for cell in self.cells if self.verdict(cell) == "clearly better"])
+            text = f"{lead}Against {self.best.name} ({figure}), after Holm's correction: "
+            return f"{text}clearly better is {better or 'nothing'}, and clearly worse is {worse or 'nothing'}."
         if not worse and alike:
             text = f"The differences are within noise. The highest mean is for {self.best.name} ({figure})."
         else:
@@ -122,7 +154,7 @@ class Contest:
         text += f" Its lead over {unsteady} is large, but varies too much by seed to be sure." * bool(unsteady)
         text += f" It is identical to {same}: that change has no effect on this figure here." * bool(same)
         tested = [cell.figure("federated", "test_frauds") for cell in self.cells]
-        if any(len({each[seed] for each in tested if seed in each}) > 1 for seed in self.best.runs):
+        if any(len({each[seed] for each in tested if seed in each}) > 1 for seed in self.best.results):
             text += " These settings are tested on different rows, so some of any gap may come from that."
         return lead + text + f" There are too few runs to compare it with {unknown}." * bool(unknown)
 
@@ -140,23 +172,36 @@ def contests(cells: Sequence[Cell]) -> list[Contest]:
 
 
 def _contest(cells: list[Cell]) -> Contest:
-    precisions = {cell.name: cell.precisions for cell in cells}
-    measured = [cell for cell in cells if precisions[cell.name]]
+    results = {cell.name: cell.results for cell in cells}
+    measured = [cell for cell in cells if results[cell.name]]
     # Ranked on the seeds that all share, or a setting could win by failing on the hardest seed.
-    shared = set.intersection(*(set(precisions[cell.name]) for cell in measured)) if measured else set()
+    shared = set.intersection(*(set(results[cell.name]) for cell in measured)) if measured else set()
     best = max(
         measured,
-        key=lambda cell: np.mean([precisions[cell.name][s] for s in shared or precisions[cell.name]]),
+        key=lambda cell: np.mean([results[cell.name][s] for s in shared or results[cell.name]]),
         default=None,
     )
-    top = precisions[best.name] if best else {}
+    reference = [cell for cell in measured if next(iter(cell.values.values())) == cell.study.sweep.reference]
+    best = reference[0] if reference else best
+    top = results[best.name] if best else {}
+    paired = {name: [value - top[seed] for seed, value in own.items() if seed in top] for name, own in results.items()}
     # The highest is picked after the fact, so any pair might have been the one compared.
-    pairs = max(1, math.comb(len(cells), 2))
-    gaps = {
-        name: Estimate.of([value - top[seed] for seed, value in own.items() if seed in top], comparisons=pairs)
-        for name, own in precisions.items()
-    }
-    return Contest(cells, best, gaps)
+    pairs = 1 if reference else max(1, math.comb(len(cells), 2))
+    gaps = {name: Estimate.of(own, comparisons=pairs) for name, own in paired.items()}
+    tested = {name: own for name, own in paired.items() if reference and name != reference[0].name and len(own) > 1}
+    return Contest(cells, best, gaps, holm({name: _paired_test(own) for name, own in tested.items()}))
+
+
+def _paired_test(differences: Sequence[float]) -> float:
+    """Student's two-sided p-value."""
+    error = max(np.std(differences, ddof=1) / np.sqrt(len(differences)), 1e-300)
+    return float(2 * stdtr(len(differences) - 1, -abs(np.mean(differences)) / error))
+
+
+def holm(chances: dict[str, float]) -> dict[str, float]:
+    names = sorted(chances, key=chances.__getitem__)
+    raised = np.maximum.accumulate([min(1, (len(names) - rank) * chances[name]) for rank, name in enumerate(names)])
+    return dict(zip(names, raised.tolist(), strict=True))
 
 
 def contest_table(contest: Contest) -> list[list[str]]:
@@ -170,7 +215,11 @@ def contest_table(contest: Contest) -> list[list[str]]:
         return format(estimate.mean / unit, form) if estimate else ""
 
     key = next(iter(cells[0].values))
-    rows = [[key, "Average precision", "Gap to highest", "Verdict", *others.values(), "AUROC", "Rounds", "MB sent"]]
+    figure = cells[0].study.sweep.figure
+    second = "roc_auc" if figure == "average_precision" else "average_precision"
+    first, other = (FIGURES[name][0].upper() + FIGURES[name][1:] for name in (figure, second))
+    against = ["Gap to reference", "p, Holm"] if contest.has_reference else ["Gap to highest"]
+    rows = [[key, first, *against, "Verdict", *others.values(), other, "Rounds", "MB sent"]]
     for cell in cells:
         precision, gap = cell.estimate(), contest.gaps[cell.name]
         rows.append(
@@ -178,10 +227,12 @@ def contest_table(contest: Contest) -> list[list[str]]:
                 cell.values[key],
                 precision.spelt() if precision else "undefined" if cell.runs else "failed",
                 gap.spelt("+.3f") if gap and cell is not contest.best else "",
+                *[format(contest.chances[cell.name], ".3f") if cell.name in contest.chances else ""]
+                * contest.has_reference,
                 contest.verdict(cell),
-                *(mean(cell, model, "average_precision", ".3f") for model in others),
-                mean(cell, "federated", "roc_auc", ".3f"),
-                str(cell.study.training.rounds),
+                *(mean(cell, model, figure, ".3f") for model in others),
+                mean(cell, "federated", second, ".3f"),
+                mean(cell, "run", "rounds", ".0f"),
                 mean(cell, "run", "bytes_sent", ",.1f", 1e6),
             ]
         )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
-from shared.errors import InputError
+from shared.errors import InputError, suggestion
 from shared.progress import Progress
 from shared.study.files import full_key, override, parse_assignments
 from shared.study.settings import Study
@@ -43,9 +43,10 @@ def expand(study: Study, progress: Progress) -> list[Run]:
     sweep = study.sweep
     axes = {key: {_spelt(value): {key: value} for value in values} for key, values in sweep.vary.items()}
     keys = _check(study, axes)
-    if sweep.variants:
-        axes = {VARIANT: sweep.variants} | axes
-    if (count := sweep.seeds * math.prod(map(len, axes.values()))) > MAX_RUNS:
+    if sweep.variants or not axes:
+        axes = {VARIANT: sweep.variants or {study.detector.name: {}}} | axes
+    folds = [study.split.fold] if study.split.fold or not study.split.folds else range(1, study.split.folds + 1)
+    if (count := sweep.seeds * len(folds) * math.prod(map(len, axes.values()))) > MAX_RUNS:
         raise InputError(f"That is {count:,} runs, and a sweep takes at most {MAX_RUNS:,}. Vary fewer values.")
 
     # Baselines would take most of a sweep's time, and most sweeps compare federated runs with each other.
@@ -60,9 +61,14 @@ def expand(study: Study, progress: Progress) -> list[Run]:
         cells.append(Run(dict(zip(axes, names, strict=True)), override(study, base | settings, afresh=True)))
     if _EPOCHS in keys and _ROUNDS not in keys:
         cells = _with_equal_epochs(cells, study, progress)
+    if sweep.reference and sweep.reference not in (compared := next(iter(axes.values()))):
+        raise InputError(
+            f"The reference {sweep.reference!r} is not being compared. {suggestion(sweep.reference, compared)}"
+        )
     return [
-        Run(run.cell, override(run.study, {"seed": study.seed + offset}))
+        Run(run.cell, override(run.study, {"seed": study.seed + offset, "fold": fold}))
         for offset in range(sweep.seeds)
+        for fold in folds
         for run in cells
     ]
 
@@ -79,7 +85,7 @@ def _spelt(value: Any) -> str:
 
 def _check(study: Study, axes: dict[str, Any]) -> set[str]:
     """The full keys of all that is varied."""
-    if not (axes or study.sweep.variants):
+    if not (axes or study.sweep.variants or study.split.folds):
         raise InputError(
             "Say what to compare, as in --vary local-epochs=1,5,20, or name a ready study such as strategies."
         )

@@ -1,5 +1,6 @@
 """The report of a sweep."""
 
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ from shared.reports import charts
 from shared.reports.page import Section, write_page
 from shared.reports.wording import source_name
 from shared.study.settings import Study
-from simulations.sweeps.comparison import Cell, Contest, contest_table, contests
+from simulations.sweeps.comparison import FIGURES, Cell, Contest, contest_table, contests
 from simulations.sweeps.grid import VARIANT
 
 _CHARTED_CONDITIONS, _CHARTED_CURVES = 12, 8
@@ -46,7 +47,7 @@ def _saving(contest: Contest) -> str | None:
     """Where quality cannot decide, traffic can."""
     alike = [cell for cell in contest.cells if contest.verdict(cell) in ("highest", "within noise", "identical")]
     sent = {cell.name: estimate.mean for cell in alike if (estimate := cell.estimate("run", "bytes_sent"))}
-    if contest.best is None:
+    if contest.best is None or contest.best.name not in sent:
         return None
     cheapest = min(sent, key=sent.__getitem__)
     if sent[cheapest] > 0.8 * sent[contest.best.name]:
@@ -66,8 +67,8 @@ def _section(contest: Contest, *, charted: bool) -> Section:
         if (each := cell.estimate())
     }
     if charted and estimates:
-        caption = f"The mean over seeds for each value of {key}, with its 95% interval. Higher is better."
-        drawn.append(charts.intervals(caption, estimates, x="Average precision on test rows"))
+        caption = f"The mean for each value of {key}, with its 95% interval. Higher is better."
+        drawn.append(charts.intervals(caption, estimates, x=f"On test rows: {FIGURES[cells[0].study.sweep.figure]}"))
     curves = {cell.values[key]: curve for cell in cells[:_CHARTED_CURVES] if (curve := _mean_curve(cell))}
     if charted and curves:
         caption = "Learning curves, as means over seeds. Each point is one aggregation."
@@ -81,8 +82,10 @@ def _section(contest: Contest, *, charted: bool) -> Section:
 
 
 def _mean_curve(cell: Cell) -> charts.Series | None:
-    curves = [[point["validation_average_precision"] for point in run["run"]["curve"]] for run in cell.runs.values()]
-    values = np.ma.masked_invalid(np.array(curves, float))
+    curves = (run["run"]["curve"] for run in cell.runs.values() if "run" in run)
+    # Runs that stop early have shorter curves.
+    points = zip_longest(*([point["validation_average_precision"] for point in curve] for curve in curves))
+    values = np.ma.masked_invalid(np.array(list(points), float).T)
     if not values.count():
         return None
     epochs = cell.study.training.local_epochs * np.arange(1, values.shape[1] + 1)
@@ -97,6 +100,12 @@ def _method(study: Study) -> str:
         "the number of comparisons. Within noise means that these runs cannot tell two settings apart, not that they "
         "are equal: more seeds may. MB sent counts the messages in both directions."
     )
-    if study.simulation.data and study.data.time:
+    if study.sweep.reference:
+        text += " Against a reference, intervals are plain, and verdicts follow paired t-tests corrected by Holm."
+    if study.split.folds:
+        text += (
+            " Here the intervals and tests are over folds, each the mean of its seeds. No fold touches the test rows."
+        )
+    elif study.simulation.data and study.data.time:
         text += " Every seed is tested on the same rows, so the intervals leave out the luck of that period."
     return text

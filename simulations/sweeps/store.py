@@ -82,4 +82,6 @@ def table_row(metrics: Metrics) -> dict[str, Any]:
         row["epsilon_spent"] = spent
     for model in ("fine_tuned", "alone", "pooled"):
         row |= {f"{model}_{key}": metrics[model][key] for key in ("average_precision", "roc_auc") if model in metrics}
+    for name, figures in metrics.get("rivals", {}).items():
+        row |= {f"{name}_{key}": figures[key] for key in ("average_precision", "roc_auc", "f1")}
     return row

@@ -98,6 +98,7 @@ def sweep(study: Study, out: Path | None, *, progress: Progress) -> SweepResult:
         rows, failures = [], []
         for run, id_ in zip(runs, ids, strict=True):
             result, named = results[id_], run.cell | {"seed": run.study.seed}
+            named |= {"fold": run.study.split.fold} if run.study.split.fold else {}
             rows.append(named | ({"error": result} if isinstance(result, str) else table_row(result)))
             if isinstance(result, str):
                 failures.append(f"{', '.join(f'{key}={value}' for key, value in named.items())}: {result}")

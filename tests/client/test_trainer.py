@@ -8,7 +8,6 @@ from client.split import Part
 from client.trainer import train
 from server.rounds import epoch_steps
 from shared.detectors.interface import Objective, Stage, as_batch
-from shared.detectors.siamese.detector import Detector
 from shared.detectors.weights import get_weights, initial_network
 from shared.plan import plan_for
 from shared.progress import Progress
@@ -62,19 +61,3 @@ def test_each_objective_moves_only_its_own_modules():
     samples = {"x": torch.ones(4, 1), "label": torch.zeros(4)}
     train(network, stage, samples, Training(weight_decay=0), np.random.default_rng(0), rounds=range(1), steps=3)
     assert np.sign(get_weights(network) - before).tolist() == [1, -1, 0]
-
-
-def test_a_local_stage_runs_once_and_only_its_samples_go_on(federate, monkeypatch):
-    plain, handed = federate(seed=41), []
-
-    def keep(network, samples):
-        handed.append(get_weights(network))
-        return samples
-
-    (shared,) = plain.model.detector.stages()
-    monkeypatch.setattr(Detector, "stages", lambda self: [Stage("own", shared.objectives, shared.draw, keep), shared])
-    monkeypatch.setattr("client.institution.stream", lambda *purpose: stream(*purpose[:3], 0, *purpose[4:]))
-    with_local = federate(seed=41)
-    assert len(handed) == 3
-    assert not np.array_equal(handed[0], get_weights(initial_network(plain.model.detector)))
-    assert np.array_equal(get_weights(with_local.model.network), get_weights(plain.model.network))

@@ -21,7 +21,7 @@ from shared.progress import Progress
 from shared.study.files import load_study, override
 from shared.study.privacy import Policy
 from simulations.consortium import build_consortium
-from simulations.generators.transactions import generate_transactions
+from simulations.generators import transactions
 
 HUB_IP, HUB_NAME = "192.0.2.1", "hub.example.org"
 SMALL = {"hidden-size": 16, "embedding-size": 8, "min-epoch-steps": 4, "secure-aggregation": True}
@@ -115,7 +115,7 @@ class World:
 
     def found(self, members, policy=None, **settings):
         """Enrol generated banks, start everything, and return the same consortium as a simulation has it."""
-        rows = generate_transactions(rows=3_000 * members, banks=members, seed=2).drop(columns=["scheme", "terminal"])
+        rows = transactions.generate(rows=3_000 * members, banks=members, seed=2).drop(columns=["scheme", "terminal"])
         rows.to_parquet(self.folder / "all.parquet")
         roles = {"label": "fraud", "time": "time", "amount": "amount", "entities": "customer", "label-delay": "3d"}
         study = load_study(None, roles | SMALL | {"data": self.folder / "all.parquet", "partition": "column:bank"})

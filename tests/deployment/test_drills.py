@@ -18,7 +18,7 @@ from server.deployment.certificates import Certificates
 from shared.progress import Progress
 from shared.study.files import load_study
 from simulations.consortium import build_consortium
-from simulations.generators.transactions import generate_transactions
+from simulations.generators import transactions
 from simulations.trial import federate
 
 pytestmark = pytest.mark.drill
@@ -29,7 +29,7 @@ TRACED = "strace -f -qq --seccomp-bpf -e trace=connect,sendto,sendmsg,sendmmsg -
 
 def write_exports(world):
     """The same generated payments, as three banks would save them."""
-    rows = generate_transactions(rows=45_000, banks=3, seed=3).drop(columns=["scheme", "terminal"])
+    rows = transactions.generate(rows=45_000, banks=3, seed=3).drop(columns=["scheme", "terminal"])
     rows["bank"] = rows.bank.astype(str).map({"bank-1": "north", "bank-2": "south", "bank-3": "east"})
     rows.to_parquet(world.folder / "all.parquet")
     north, south, east = (rows[rows.bank == name].drop(columns="bank") for name in ("north", "south", "east"))

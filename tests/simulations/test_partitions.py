@@ -4,7 +4,8 @@ import pytest
 
 from shared.errors import InputError
 from shared.study.settings import PARTITIONS
-from simulations.generators.transactions import SCHEMES, generate_transactions
+from simulations.generators import transactions
+from simulations.generators.transactions import SCHEMES
 
 
 @pytest.fixture
@@ -66,8 +67,8 @@ def test_a_columns_values_can_be_grouped_into_fewer_banks(dealt, consortium_of):
 
 
 def test_the_generator_is_seeded_and_its_schemes_differ_by_bank():
-    table = generate_transactions(rows=50_000, seed=3)
-    pd.testing.assert_frame_equal(table, generate_transactions(rows=50_000, seed=3))
+    table = transactions.generate(rows=50_000, seed=3)
+    pd.testing.assert_frame_equal(table, transactions.generate(rows=50_000, seed=3))
     assert table.time.is_monotonic_increasing
     assert 0.008 < table.fraud.mean() < 0.015
     mix = pd.crosstab(table.bank, table.scheme)[list(SCHEMES)]

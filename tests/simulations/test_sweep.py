@@ -2,6 +2,7 @@ import csv
 import json
 
 import pytest
+from scipy.stats import ttest_rel
 
 from shared.errors import InputError
 from shared.progress import Progress
@@ -10,7 +11,7 @@ from simulations import sources
 from simulations.simulate import simulate
 from simulations.studies import ready_studies
 from simulations.sweeps import sweep as sweeping
-from simulations.sweeps.comparison import Cell, contest_table, contests
+from simulations.sweeps.comparison import Cell, contest_table, contests, holm
 from simulations.sweeps.grid import expand, with_options
 from simulations.sweeps.sweep import sweep
 
@@ -119,7 +120,9 @@ def contest(**precisions):
         name: {seed: {"federated": {"average_precision": value}} for seed, value in enumerate(values)}
         for name, values in precisions.items()
     }
-    return contests([Cell({"variant": name}, study, own) for name, own in runs.items()])[0]
+    return contests(
+        [Cell({"variant": name}, study, {(0, seed): run for seed, run in own.items()}) for name, own in runs.items()]
+    )[0]
 
 
 def test_a_steady_gap_is_clear_and_an_unsteady_one_is_noise():
@@ -145,3 +148,27 @@ def test_each_cell_gets_its_own_preset_and_an_option_is_what_is_compared():
     assert [run.study.strategy.name for run in runs] == ["fedavgm", "fedprox"]
     narrowed = with_options(load_study(ready_studies()["strategies"]), ["strategy=fedavg,median"], 1)
     assert list(narrowed.sweep.vary) == ["strategy", "faulty-banks"]
+
+
+def test_holms_correction_by_hand():
+    assert holm({"a": 0.04, "b": 0.01, "c": 0.03, "d": 0.6}) == pytest.approx(
+        {"b": 0.04, "c": 0.09, "a": 0.09, "d": 0.6}
+    )
+
+
+def test_folds_chain_forward_before_the_test_rows_and_are_tested_in_pairs(firms_consortium, tmp_path):
+    study = override(firms_consortium().study, {"folds": 3, "sweep.reference": "both", "figure": "roc_auc"})
+    variants = {"both": {"rivals": "logistic"}, "acute": {"chronic": "none"}}
+    result = sweep(override(study, {"sweep.variants": variants, "seeds": 1}), tmp_path / "out", progress=Progress())
+    splits = (json.loads(path.read_text())["study"]["split"] for path in (tmp_path / "out" / "runs").iterdir())
+    assert {(each["fold"], each["test-from"], each["test-until"]) for each in splits} == {
+        (1, "2015", "2017"),
+        (2, "2017", "2019"),
+        (3, "2019", "2021"),
+    }
+    [contest] = contests(result.cells)
+    others = {cell.name: list(cell.results.values()) for cell in contest.cells}
+    both = others.pop("both")
+    assert others.keys() == {"acute", "logistic (pooled)", "Beneish M-score (pooled)", "Altman Z-score (pooled)"}
+    expected = {name: ttest_rel(own, both).pvalue for name, own in others.items()}
+    assert contest.chances == pytest.approx(holm(expected))

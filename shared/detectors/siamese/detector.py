@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from shared.detectors.interface import FRAUD_ODDS, Batch, Objective, Stage, chunks
+from shared.detectors.interface import Batch, Objective, Stage, chunks
 from shared.detectors.rows import RowDetector
-from shared.detectors.sampling import add_hard_rows, class_weights, draw_batches
+from shared.detectors.sampling import Batches, add_hard_rows
 from shared.detectors.siamese.centroids import Alignment, Prototypes, prototype_risk
 from shared.detectors.siamese.losses import (
     contrastive_loss,
@@ -27,11 +27,13 @@ from shared.sums.release import Arrays
 
 
 class Detector(RowDetector):
+    linear = True
+
     def __init__(self, study: Study) -> None:
         super().__init__(study)
         assert isinstance(study.detector, Settings)
         self.settings = study.detector
-        self._batches = {"size": study.training.batch_size, "frauds": self.settings.frauds_per_batch}
+        self._batches = Batches(study.training)
         self._private = study.privacy.epsilon is not None
         if self._private:
             return
@@ -50,8 +52,8 @@ class Detector(RowDetector):
 
     def encode(self, samples: Arrays, facts: Arrays, *, training: bool = False) -> Arrays:
         inputs = super().encode(samples, facts, training=training)
-        if training and self.settings.frauds_per_batch:
-            inputs["weight"] = class_weights(samples["label"], facts[FRAUD_ODDS].item(), **self._batches)
+        if training:
+            inputs["weight"] = self._batches.weights(samples["label"], facts)
         return inputs
 
     def stages(self) -> Sequence[Stage]:
@@ -59,7 +61,7 @@ class Detector(RowDetector):
 
     def draw(self, network: SiameseNetwork, samples: Batch, steps: int, rng: np.random.Generator) -> np.ndarray:
         labels = samples["label"].cpu().numpy()
-        batches = draw_batches(labels, steps, rng, **self._batches)
+        batches = self._batches.draw(network, samples, steps, rng)
         if self.settings.scoring == "head":
 
             def risks(rows: np.ndarray) -> np.ndarray:

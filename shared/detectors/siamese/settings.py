@@ -4,7 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from shared.study.settings import DetectorSettings
+from shared.study.settings import DetectorSettings, Study
 
 
 class Settings(DetectorSettings):
@@ -18,8 +18,6 @@ class Settings(DetectorSettings):
     """How embeddings are compared. `cosine` is the straight distance between their unit vectors."""
     scoring: Literal["head", "prototypes"] = "head"
     """Score with a jointly trained classifier, or by distance to the two classes' mean embeddings."""
-    frauds_per_batch: int = Field(16, ge=0)
-    """The fewest frauds in a batch. At 0, batches are plain shuffled rows."""
     hard_rows_per_batch: int = Field(4, ge=0)
     """With a head, how many of a batch's normal rows come from those that it now takes most for fraud."""
     margin: float = Field(1.0, gt=0)
@@ -47,6 +45,12 @@ class Settings(DetectorSettings):
         }
         reasons = (f"with an epsilon, {why}. Use --set {key}=0." for key, (value, why) in refused.items() if value)
         return next(reasons, None)
+
+    def remarks(self, study: Study) -> list[str]:
+        data = study.data
+        if not (data.time and data.entities) or data.label_delay is not None:
+            return []
+        return ["History uses no labels. To add fraud rates, say how long labels take, as in --label-delay 7d."]
 
     @classmethod
     def private(cls) -> dict[str, Any]:

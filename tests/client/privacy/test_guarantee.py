@@ -16,7 +16,7 @@ from scipy import integrate, special, stats
 from benchmarks.audit import audit
 from client.institution import Institution
 from client.privacy import randomness
-from client.privacy.clipping import clipped_sum
+from client.privacy.clipping import ghost_clipped_sum
 from client.privacy.ledger import Ledger, Limits, OverBudgetError
 from client.privacy.units import UnitSampler
 from client.split import Part
@@ -94,7 +94,9 @@ def test_the_clipped_sum_equals_a_loop_over_rows_and_ignores_a_spoilt_one(settin
     bound = torch.stack(gradients).norm(dim=1).median().item()
     batch["numbers"][0] = torch.nan
     expected = sum(each * min(1, bound / each.norm()) for each in gradients)
-    np.testing.assert_allclose(clipped_sum(network, detector.sample_losses, batch, bound), expected, atol=2e-3 * bound)
+    np.testing.assert_allclose(
+        ghost_clipped_sum(network, detector.sample_losses, batch, bound), expected, atol=2e-3 * bound
+    )
 
 
 @pytest.mark.filterwarnings("ignore:Full backward hook")
@@ -105,7 +107,7 @@ def test_the_clipped_sum_equals_opacuss():
     def losses(network, batch):
         return (network(batch["x"]).squeeze(1) - batch["label"]).square()
 
-    ours = clipped_sum(network, losses, batch, 1.0)
+    ours = ghost_clipped_sum(network, losses, batch, 1.0)
     network[1].inplace = False
     optimiser = DPOptimizer(
         torch.optim.SGD(network.parameters()), noise_multiplier=0, max_grad_norm=1, expected_batch_size=30
@@ -122,7 +124,7 @@ def test_a_network_that_cannot_be_clipped_is_refused():
     layer = torch.nn.Linear(2, 2)
     for network in (torch.nn.Sequential(layer, torch.nn.LayerNorm(2)), torch.nn.Sequential(layer, layer)):
         with pytest.raises(TypeError):
-            clipped_sum(network, lambda network, batch: network(batch["x"]).sum(dim=1), batch, 1)
+            ghost_clipped_sum(network, lambda network, batch: network(batch["x"]).sum(dim=1), batch, 1)
 
 
 def test_no_unit_is_sampled_above_the_accounted_rate_or_twice():

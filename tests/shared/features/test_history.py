@@ -25,7 +25,14 @@ def table(seed=0, rows=300):
 
 def features(rows, study=STUDY, past=None):
     past = np.ones(len(rows), bool) if past is None else past
-    return pd.DataFrame(dict(history_features(rows, study, past=past, wanted=np.arange(len(rows)))), rows.index)
+    return pd.DataFrame(
+        {
+            name: values
+            for entity in study.data.entities
+            for name, values in history_features(rows, study, entity, past=past, wanted=np.arange(len(rows)))
+        },
+        rows.index,
+    )
 
 
 def test_features_equal_a_row_by_row_calculation():
@@ -40,9 +47,9 @@ def test_features_equal_a_row_by_row_calculation():
         expected = {
             "rows in 7d": np.log1p(len(week)),
             "mean amount in 7d": np.log1p(week.amount.mean()),
-            "amount against mean in 7d": np.log1p(row.amount) - np.log1p(week.amount.mean()),
-            "amount against usual": np.log1p(row.amount) - np.log1p(earlier.amount).mean(),
-            "time since last row": np.log1p(row.time - earlier.time.max()),
+            "amount as times the mean in 7d": np.log1p(row.amount) - np.log1p(week.amount.mean()),
+            "amount as times the usual": np.log1p(row.amount) - np.log1p(earlier.amount).mean(),
+            "seconds since last row": np.log1p(row.time - earlier.time.max()),
             "known frauds in 7d": np.log1p(known_week.sum()),
             "known fraud rate in 7d": known_week.sum() / max(known_week.count(), 1),
             "known frauds in a row": np.log1p(since_normal.sum()),
@@ -80,5 +87,7 @@ def test_without_times_all_other_rows_are_history_unless_held_out():
     rows = pd.DataFrame({"card": pd.Categorical([*"aaaab", None]), "amount": np.expm1([1.0, 9, 3, 5, 7, 2])})
     study = load_study(None, {"amount": "amount", "numeric": "amount", "entities": "card"})
     found = features(rows, study, past=np.arange(6) != 1)
-    assert found["card: amount against usual"].tolist() == pytest.approx([-3, 6, 0, 3, np.nan, np.nan], nan_ok=True)
+    assert found["card: amount as times the usual"].tolist() == pytest.approx(
+        [-3, 6, 0, 3, np.nan, np.nan], nan_ok=True
+    )
     assert np.expm1(found["card: other rows"]).tolist() == pytest.approx([2, 3, 2, 2, 0, 0])

@@ -26,7 +26,7 @@ import fedfraud
 from shared.switches import SWITCHES
 from simulations.engines.flower.activation import prepare
 from simulations.engines.flower.superlink import stop_superlink
-from simulations.generators.transactions import generate_transactions
+from simulations.generators import transactions
 
 PROJECT = Path(__file__).parents[3]
 SIMULATE = [sys.executable, "-m", "fedfraud", "simulate", "--set", "rows=6000", "--baselines", "none"]
@@ -107,7 +107,7 @@ def leftovers(ended: Ended, environment) -> list:
 
 
 def scores(out: Path) -> np.ndarray:
-    rows = generate_transactions(rows=2000, banks=3, seed=9)
+    rows = transactions.generate(rows=2000, banks=3, seed=9)
     return fedfraud.load(out / "model").score(rows)["score"].to_numpy()
 
 

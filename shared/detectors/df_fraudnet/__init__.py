@@ -1,0 +1,1 @@
+"""DF-FraudNet: a chronic motive and an acute action, judged apart and fused last."""

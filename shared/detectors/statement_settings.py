@@ -1,0 +1,37 @@
+"""What the settings of both statement detectors have in common."""
+
+from typing import Any, ClassVar
+
+from shared.study.settings import DetectorSettings, Study
+
+
+class StatementSettings(DetectorSettings):
+    generator: ClassVar[str] = "statements"
+
+    @classmethod
+    def defaults(cls) -> dict[str, Any]:
+        return {
+            "data.time-unit": "year",
+            "training.rounds": 15,
+            "training.batch-size": 128,
+            "training.frauds-per-batch": 32,
+            "training.learning-rate": 0.002,
+            "training.weight-decay": 0.1,
+        }
+
+    @classmethod
+    def private(cls) -> dict[str, Any]:
+        return {"statements.kept-ratios": 25, "training.rounds": 30, "privacy.normals-per-fraud": 5.0}
+
+    def privacy_objection(self) -> str | None:
+        return None
+
+    def remarks(self, study: Study) -> list[str]:
+        data, said = study.data, []
+        if data.categorical:
+            said.append(f"Categories are left out of statement models: {', '.join(data.categorical[:8])}.")
+        if not (data.time and data.entities):
+            said.append("Each statement is judged alone. For history, name the firm (--entity) and the year (--time).")
+        if study.privacy.epsilon:
+            said.append("With an epsilon, no frauds are synthesised, no gray samples sought and no ratios screened.")
+        return said

@@ -1,0 +1,1 @@
+"""Features of firm-years, for both statement detectors."""

@@ -1,0 +1,1 @@
+"""Features of running text: counted words, and vectors from an encoder."""
