@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 
-from client.site import Site
+from client.site import SYNTHESIS, Site
 from shared.detectors.weights import get_weights, initial_network, set_weights
 from shared.model import Model
 from shared.protocol import Refusal, RefusedError, Request, unpack_facts
@@ -29,5 +29,7 @@ def keep_model(request: Request, site: Site, run: int) -> None:
     network = set_weights(initial_network(detector), request.weights)
     figures = {name: value for name, value in json.loads(said["figures"]).items() if isinstance(value, int | float)}
     folder.mkdir(parents=True, exist_ok=True)
+    if detector.study.training.synthesises and (made := site.folder / SYNTHESIS).exists():
+        write_atomically(folder / SYNTHESIS, made.read_bytes(), private=True)
     write_atomically(folder / CONSORTIUM_FIGURES, json.dumps(figures, indent=2))
     Model(detector, network, unpack_facts(request.facts), calibration, site.mapping).save(folder / "model")

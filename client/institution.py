@@ -150,11 +150,11 @@ class Institution:
             steps=options["steps"],
             proximal_mu=options.get("proximal-mu", 0.0),
             rate_share=options.get("rate-share", 1.0),
-        ).sum()
+        )
         # Synthetic rows earn an institution no more say.
         rows = len(self._inputs(request, Part.TRAIN)["label"])
         change = get_weights(network).astype(np.float64) - request.weights
-        loss = np.clip(loss, -MAX_LOSS, MAX_LOSS)
+        loss = np.clip(loss.mean(axis=0).sum(), -MAX_LOSS, MAX_LOSS)
         return {
             "change": rows * change,
             "loss": np.array(rows * loss),
@@ -167,7 +167,13 @@ class Institution:
         session, plan = self._open(request), request.plan
         if session.training is None:
             inputs, facts = self._inputs(request, Part.TRAIN), unpack_facts(request.facts)
-            session.training = balanced(inputs, plan.detector, facts, stream(plan.study.seed, "balance", self.name))
+            session.training = balanced(
+                inputs,
+                plan.detector,
+                facts,
+                stream(plan.study.seed, "balance", self.name),
+                self.site.keep_synthesis if self.site else None,
+            )
         return session.training
 
     def _open(self, request: Request) -> _Session:

@@ -5,19 +5,20 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import tomli_w
 
 from client.identity import Identity
 from client.privacy.ledger import Ledger
 from client.release_log import LEDGER, LOG, ReleaseLog
+from shared.storage import write_atomically
 from shared.study.contract import Contract
 from shared.study.privacy import Policy
 from shared.study.section import read_section
 from shared.tables.mapping import ColumnMapping
 
-POLICY, KEY = "policy.toml", "identity.key"
+POLICY, KEY, SYNTHESIS = "policy.toml", "identity.key", "synthesis.json"
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,10 @@ class Site:
 
     def run_folder(self, run: int) -> Path:
         return self.folder / "runs" / str(run)
+
+    def keep_synthesis(self, record: dict[str, Any]) -> None:
+        """The latest run's account of its synthetic frauds, for the local report."""
+        write_atomically(self.folder / SYNTHESIS, json.dumps(record), private=True)
 
     @property
     def ledger(self) -> Ledger:

@@ -25,13 +25,13 @@ def train(
     proximal_mu: float = 0.0,
     rate_share: float = 1.0,
 ) -> np.ndarray:
-    """Train in place through the given rounds, counted from 0. Returns each objective's mean loss.
+    """Train in place through the given rounds, counted from 0. Returns mean losses, of shape (epochs, objectives).
 
     An epoch has `steps` steps, or with none given is one pass over the samples.
     """
     labels = samples["label"]
     if not len(labels):
-        return np.zeros(len(stage.objectives))
+        return np.zeros((1, len(stage.objectives)))
     device, steps = samples["label"].device, steps or math.ceil(len(labels) / settings.batch_size)
     optimisers = [
         AdamW(
@@ -48,12 +48,12 @@ def train(
     all_steps = settings.rounds * settings.local_epochs * steps
     fall = 1 / all_steps if settings.schedule == "linear" else 0
     progress = torch.linspace(0, 1, all_steps, device=device)
-    totals = [torch.zeros((), device=device) for _ in stage.objectives]
+    losses = torch.zeros(len(epochs), len(stage.objectives), device=device)
     precision = torch.autocast("cuda", torch.bfloat16) if settings.mixed_precision and labels.is_cuda else nullcontext()
 
     network.train()
     with seeded(int(rng.integers(2**63)), device):
-        for epoch in epochs:
+        for epoch, totals in zip(epochs, map(list, losses), strict=True):
             drawn = torch.from_numpy(stage.draw(network, samples, steps, rng)).to(device)
             for step, rows in enumerate(drawn, start=epoch * steps):
                 batch = {name: tensor.index_select(0, rows) for name, tensor in samples.items()}
@@ -74,4 +74,4 @@ def train(
                         gradients = tuple(gradient * factor for gradient in gradients)
                     optimiser.step(gradients, rate * objective.rate)
                     total += loss.detach()
-    return torch.stack(totals).cpu().numpy().astype(np.float64) / (len(epochs) * steps)
+    return losses.cpu().numpy().astype(np.float64) / steps

@@ -9,19 +9,20 @@ from client.delivery import CONSORTIUM_FIGURES
 from client.deployment.export import read_export
 from client.deployment.member import Member
 from client.fine_tuning import fine_tune
+from client.site import SYNTHESIS
 from client.split import Part
 from shared.errors import InputError
 from shared.model import Model
 from shared.plan import plan_for
+from shared.reports.explained import explained_sections
 from shared.reports.page import Section, write_page
-from shared.reports.sections import alerts_section
+from shared.reports.sections import alerts_section, breakdown_sections
+from shared.reports.synthesis import synthesis_section
 from shared.reports.wording import METRICS_FORMAT, comparison_table, shown
 from shared.storage import write_atomically
-from shared.sums.figures import figures_of
-from shared.sums.money import fraud_money
 from shared.sums.scores import RiskHistogram
-from simulations.baselines import train_alone
-from simulations.inspection import gain_by_joining, holdings, own_test_risks
+from simulations.baselines import measured, train_alone
+from simulations.inspection import gain_by_joining, holdings, intervals, own_test_risks, riskiest
 
 
 def write_member_report(member: Member, folder: Path) -> str:
@@ -35,9 +36,8 @@ def write_member_report(member: Member, folder: Path) -> str:
     alone, test = train_alone(study, bank), RiskHistogram.of(risks, labels)
     metrics: dict[str, Any] = {
         "format": METRICS_FORMAT,
-        "federated": figures_of(
-            test, model.calibration, study, lambda cuts: fraud_money(risks, labels, bank.amounts(plan), cuts)
-        ),
+        "federated": measured(plan, bank, risks, model.calibration),
+        "intervals": intervals([bank], plan, [risks], model.calibration.cut),
         "alone": alone.figures,
         "member": holdings(bank, plan) | gain_by_joining(bank, plan, risks, alone),
         "consortium": json.loads((folder / CONSORTIUM_FIGURES).read_bytes()),
@@ -46,6 +46,7 @@ def write_member_report(member: Member, folder: Path) -> str:
     if study.training.fine_tune_epochs and (tuned := fine_tune(model, bank.samples(plan), bank.name)):
         replace(tuned, mapping=model.mapping).save(folder / "fine-tuned")
         findings.append("A copy that was fine-tuned on our rows did better on validation rows. It is in fine-tuned/.")
+    made = folder / SYNTHESIS
     curves = {"federated": test, "alone": RiskHistogram.of(alone.own_risks, labels)}
     write_atomically(folder / "metrics.json", json.dumps(metrics, indent=2))
     write_page(
@@ -61,6 +62,9 @@ def write_member_report(member: Member, folder: Path) -> str:
                 "The interval comes from a paired bootstrap of the test rows.",
             ),
             *([alerts_section(curves, model)] if test.frauds else []),
+            *breakdown_sections(model.detector, metrics["federated"]),
+            *explained_sections(model, *riskiest([bank], plan, [risks])),
+            *([synthesis_section(json.loads(made.read_bytes()))] if made.exists() else []),
         ],
     )
     return findings[0]

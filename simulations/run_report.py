@@ -1,5 +1,6 @@
 """The report of one simulated run."""
 
+import json
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -7,14 +8,17 @@ from typing import Any
 import numpy as np
 
 from client.fine_tuning import MIN_FRAUDS
+from client.site import SYNTHESIS
 from shared.reports import charts
 from shared.reports.explained import explained_sections
 from shared.reports.page import Section, write_page
 from shared.reports.sections import alerts_section, breakdown_sections, rivals_section, training_section
+from shared.reports.synthesis import synthesis_section, synthesis_sentence
 from shared.reports.wording import comparison_table, data_sentence, privacy_statement, shown
 from shared.study.settings import Study
 from simulations.gains import MIN_FRAUD_GROUPS
 from simulations.inspection import embedding_map, riskiest
+from simulations.results import bank_folder
 from simulations.trial import Trial
 
 Metrics = dict[str, Any]
@@ -33,6 +37,7 @@ def write_run_report(out: Path, trial: Trial) -> None:
         *breakdown_sections(model.detector, metrics["federated"]),
         *explained_sections(model, *riskiest(trial.consortium.banks, trial.plan, trial.risks)),
         training_section(metrics["run"], _embedding(metrics, embedding_map(trial.consortium.banks, trial.plan, model))),
+        *_synthesis(out, metrics),
         _holdings(study, metrics),
         Section("What was protected?", " ".join(privacy_statement(metrics))),
         Section(
@@ -177,6 +182,24 @@ def _embedding(metrics: Metrics, embedding: tuple[np.ndarray, np.ndarray] | None
     if (alignment := metrics["federated"].get("embedding_alignment")) is not None:
         caption += f" Embedding alignment is {alignment:.2f}; at 1, all banks see fraud in the same direction."
     return [charts.scatter(caption, *embedding)]
+
+
+def _synthesis(out: Path, metrics: Metrics) -> list[Section]:
+    """Each bank's own page is written too, in its folder."""
+    table = [["Bank", "What it did", "Its report"]]
+    for number, bank in enumerate(metrics["banks"], start=1):
+        if (path := out / "banks" / bank_folder(number, bank["name"]) / SYNTHESIS).exists():
+            record, page = json.loads(path.read_bytes()), path.with_name("report.html")
+            subtitle = "In a real consortium this page stays at the institution."
+            write_page(
+                page,
+                title=bank["name"],
+                subtitle=subtitle,
+                findings=[synthesis_sentence(record)],
+                sections=[synthesis_section(record)],
+            )
+            table.append([bank["name"], synthesis_sentence(record), str(page.relative_to(out))])
+    return [Section("Synthetic frauds", table=table)] if table[1:] else []
 
 
 def _holdings(study: Study, metrics: Metrics) -> Section:

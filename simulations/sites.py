@@ -9,7 +9,7 @@ from typing import Any
 from client.identity import new_secret, public_keys
 from client.institution import Institution
 from client.release_log import LEDGER, LOG
-from client.site import Site
+from client.site import SYNTHESIS, Site
 from shared.plan import Plan
 from shared.study.privacy import ROW, fewest_survivors
 from shared.study.settings import Study
@@ -40,7 +40,7 @@ def fresh_sites(study: Study, banks: Sequence[Institution], records: Path | None
         finally:
             for bank in banks:
                 bank.site = None
-        for kept in (folder / name for folder in folders for name in (LOG, LEDGER)):
+        for kept in (folder / name for folder in folders for name in (LOG, LEDGER, SYNTHESIS)):
             if records and kept.exists():
                 (records / kept.parent.name).mkdir(parents=True, exist_ok=True)
                 shutil.move(kept, records / kept.parent.name)

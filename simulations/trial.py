@@ -10,7 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from client.balancing import balancer_for
 from client.institution import Institution
+from client.split import Part
 from server.outcome import Outcome
 from shared.model import Model
 from shared.plan import Plan, plan_for
@@ -92,6 +94,12 @@ def federate(
         _ = plan.budget  # calibrated once, before the workers fork
         outcome = engine(study, [as_simulated(bank, study, names) for bank in banks], progress)
         privacy, silent = privacy_record(plan, banks), [bank.name for bank in banks if bank.withheld(plan)]
+    if study.training.synthesises:
+        counts = {bank.name: int(np.nansum(bank.samples(plan)[Part.TRAIN]["label"])) for bank in banks}
+        if few := [name for name, frauds in counts.items() if balancer_for(study, frauds) != study.training.balance]:
+            progress.note(
+                f"Too few frauds for {study.training.balance}, so a simpler balancer was used: {', '.join(few)}."
+            )
     if silent:
         progress.note(
             f"{len(silent)} of the banks sent nothing about a period with under {study.policy.min_rows} rows."

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 REGISTRY = {
     "siamese": "shared.detectors.siamese",
     "df-fraudnet": "shared.detectors.df_fraudnet",
+    "sfg-2dcnn": "shared.detectors.sfg_2dcnn",
 }
 
 

@@ -8,11 +8,15 @@ from shared.study.settings import DetectorSettings, Study
 class StatementSettings(DetectorSettings):
     generator: ClassVar[str] = "statements"
 
+    shortcut: bool = False
+    """Add a linear term to the logit. An epsilon turns it on, since it learns most from few noisy steps."""
+
     @classmethod
     def defaults(cls) -> dict[str, Any]:
         return {
             "data.time-unit": "year",
-            "training.rounds": 15,
+            "training.rounds": 30,
+            "training.adam-epsilon": 0.001,
             "training.batch-size": 128,
             "training.frauds-per-batch": 32,
             "training.learning-rate": 0.002,
@@ -21,7 +25,12 @@ class StatementSettings(DetectorSettings):
 
     @classmethod
     def private(cls) -> dict[str, Any]:
-        return {"statements.kept-ratios": 25, "training.rounds": 30, "privacy.normals-per-fraud": 5.0}
+        return {
+            "detector.shortcut": True,
+            "statements.kept-ratios": 25,
+            "training.rounds": 30,
+            "privacy.normals-per-fraud": 5.0,
+        }
 
     def privacy_objection(self) -> str | None:
         return None

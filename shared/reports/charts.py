@@ -136,8 +136,8 @@ def intervals(axes: Axes, estimates: Mapping[str, tuple[float, float, float]], *
 
 
 @_chart
-def scatter(axes: Axes, points: np.ndarray, labels: np.ndarray) -> None:
-    for label, name, colour in ((0, "Normal", GREY), (1, "Fraud", ORANGE)):
+def scatter(axes: Axes, points: np.ndarray, labels: np.ndarray, *, names: Sequence[str] = ("Normal", "Fraud")) -> None:
+    for label, (name, colour) in enumerate(zip(names, (GREY, ORANGE), strict=True)):
         axes.plot(
             *points[labels == label].T,
             ".",

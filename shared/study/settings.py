@@ -113,7 +113,7 @@ class Training(Section):
     """The most steps in an `even` epoch."""
     batch_size: int = Field(256, ge=4, le=1_000_000)
     """Rows in one optimiser step."""
-    balance: Literal["none", "weights", "smote"] = "weights"
+    balance: Literal["none", "weights", "smote", "gan", "fraudgan"] = "weights"
     """How rare frauds get their say: by being drawn more often, or by synthetic ones made at each institution."""
     frauds_per_batch: int = Field(16, ge=1)
     """With `weights`, the fewest frauds in a batch."""
@@ -143,6 +143,35 @@ class Training(Section):
     @property
     def synthesises(self) -> bool:
         return self.balance not in ("none", "weights")
+
+
+class Synthesis(Section):
+    """The GAN that each institution trains for itself, with a `balance` of `gan` or `fraudgan`."""
+
+    fewest_frauds: int = Field(10, ge=2)
+    """An institution with fewer uses SMOTE."""
+    gan_epochs: int = Field(100, ge=1, le=100_000)
+    """Passes over the frauds, of at least four steps each."""
+    gan_batch_size: int = Field(128, ge=8, le=8_192)
+    """Samples in one step."""
+    gan_width: int = Field(64, ge=2, le=8_192)
+    """The size of every hidden layer."""
+    generator_rate: float = Field(0.003, gt=0)
+    """The generators' step size at the start."""
+    discriminator_rate: float = Field(0.004, gt=0)
+    """The discriminators' step size at the start."""
+    presmooth: bool = True
+    """Train FraudGAN on the frauds and as many more from SMOTE."""
+    generators: Literal["by-domain", "single"] = "by-domain"
+    """FraudGAN has a generator for each kind of feature, or one for all."""
+    joint_mmd_weight: float = Field(2.0, ge=0)
+    """The weight of the joint MMD, reached after 30% of training."""
+    diversity_weight: float = Field(0.3, ge=0)
+    """The weight of the information between code and sample, which rises over the last 30%."""
+    multi_task_weight: float = Field(0.1, ge=0)
+    """How much the generators heed the discriminator of class and cycle consistency."""
+    cycle_weight: float = Field(1.0, ge=0)
+    """The weight of cycle consistency in that discriminator's loss."""
 
 
 class Strategy(Section):
@@ -251,6 +280,7 @@ class Study(Section):
     statements: Statements = Field(default_factory=Statements)
     detector: SerializeAsAny[DetectorSettings] = Field(default_factory=dict)  # type: ignore[assignment]
     training: Training = Field(default_factory=Training)
+    synthesis: Synthesis = Field(default_factory=Synthesis)
     strategy: Strategy = Field(default_factory=Strategy)
     evaluation: Evaluation = Field(default_factory=Evaluation)
     privacy: Privacy = Field(default_factory=Privacy)

@@ -24,8 +24,6 @@ class Settings(StatementSettings):
     """The financial LSTM's state, before `width`. The text LSTM has a quarter of it."""
     dropout: float = Field(0.2, ge=0, lt=1)
     """In each head."""
-    shortcut: bool = True
-    """Add a linear term to each module's logit, which few frauds are enough to fit."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -47,7 +45,6 @@ class Settings(StatementSettings):
     def paper(cls) -> dict[str, Any]:
         return {
             "detector.width": 1.0,
-            "detector.shortcut": False,
             "statements.kept-ratios": 576,
             "statements.saturation": 1.28,
             "strategy.name": "fedavg",

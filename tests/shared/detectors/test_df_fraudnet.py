@@ -77,7 +77,7 @@ def test_a_case_that_reaches_the_test_years_is_unmarked_in_training(firms_consor
 
 
 def test_explanations_add_up_and_fusion_is_on_logits(firms_consortium):
-    consortium = firms_consortium(rounds=4)
+    consortium = firms_consortium(rounds=4, shortcut=True)
     model = trained(consortium)
     samples = {
         k: v[:20] for k, v in consortium.banks[0].samples(plan_for(model.study.for_members()))[Part.TEST].items()
@@ -101,7 +101,7 @@ def test_explanations_add_up_and_fusion_is_on_logits(firms_consortium):
 
 
 def test_private_gradients_equal_a_loop_over_firms_and_one_moves_the_sum_by_at_most_the_bound(firms_consortium):
-    consortium = firms_consortium(epsilon=3, dropout=0, **{"detector.dropout": 0})
+    consortium = firms_consortium(epsilon=3, **{"detector.dropout": 0})
     model = trained(consortium)
     assert type(model.network.chronic["financial"]).__name__ == "DPLSTM"
     samples = {k: v[:6] for k, v in consortium.banks[0].samples(plan_for(model.study.for_members()))[Part.TEST].items()}
