@@ -8,11 +8,12 @@ from typing import Annotated
 
 import typer
 
-from fedfraud import client_commands, consortium_commands
-from fedfraud.options import with_study
+from fedfraud import client_commands, consortium_commands, model_commands
+from fedfraud.options import Overwrite, with_study
 from shared.errors import FedfraudError, InputError, RunError
-from shared.study.files import parse_assignments, setting_help
+from shared.study.files import load_study, parse_assignments, setting_help
 from shared.study.settings import MAX_MEMBERS, Study
+from simulations.studies import find_study
 
 app = typer.Typer(
     help="Train fraud detectors across institutions without sharing rows.",
@@ -22,11 +23,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 generate = typer.Typer(help="Write generated data.", no_args_is_help=True)
+app.add_typer(model_commands.commands)
 app.add_typer(generate, name="generate")
 app.add_typer(consortium_commands.commands, name="consortium")
 app.add_typer(client_commands.commands, name="client")
-
-Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output file if it exists.")]
 
 
 @app.command()
@@ -76,26 +76,37 @@ def sweep(
 
 
 @app.command()
-def score(
-    model: Annotated[Path, typer.Argument(help="A run's model folder.")],
-    file: Annotated[Path, typer.Argument(help="The rows to score. Earlier rows serve as history.")],
-    out: Annotated[Path, typer.Option(metavar="FILE", help="A CSV or Parquet file with one row for each input row.")],
+def check(
+    file: Annotated[Path, typer.Argument(help="An export.")],
+    study: Annotated[
+        str | None, typer.Option(metavar="STUDY.toml", help="Hold the file to this study, and draft none.")
+    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Where to save the draft.")] = None,
     assignments: Annotated[
         list[str] | None,
-        typer.Option("--set", metavar="KEY=VALUE", help="How this file is spelt, such as day-first=true."),
+        typer.Option("--set", metavar="KEY=VALUE", help="What need not be guessed, as in label=Class."),
     ] = None,
-    explain: Annotated[bool, typer.Option("--explain", help="Add the reasons for each alert.")] = False,
     overwrite: Overwrite = False,
 ) -> None:
-    """Give each row of a file a fraud score and an alert."""
-    from fedfraud.files import check_writable, score_file, write_table
+    """Profile an export, warn of what would spoil a run, and draft a study."""
+    from shared.reports.console import plain_console, print_table
+    from shared.tables.writer import check_writable
+    from simulations.checking import check_file
 
-    if out.resolve() == file.resolve():
-        raise InputError(f"The scores would replace {file} itself. Choose another --out.")
-    check_writable(out, overwrite=overwrite)
-    scores = score_file(model, file, parse_assignments(assignments or []), explain=explain)
-    write_table(scores, out)
-    typer.echo(f"Scored {len(scores):,} rows, with {scores['alert'].sum():,} alerts: {out}")
+    if out:
+        check_writable(out, overwrite=overwrite)
+    stated = load_study(find_study(study) if study else None, parse_assignments(assignments or []))
+    checked, console = check_file(file, stated, guess=study is None), plain_console()
+    print_table(checked.profile)
+    console.print(f"{file.name} has {checked.rows:,} rows.")
+    for text in [f"Warning: {each.text}" for each in checked.suspicions] or ["Nothing looks wrong."]:
+        console.print(text, soft_wrap=True)
+    if checked.draft:
+        console.print(f"\n# A study to start from. The roles are guesses.\n{checked.draft}", soft_wrap=True)
+        if out:
+            out.parent.mkdir(parents=True, exist_ok=True)
+            out.write_text(checked.draft, encoding="utf-8")
+            console.print(f"Saved. Read it over, and then run: fedfraud simulate {out}", soft_wrap=True)
 
 
 def _add_generator(kind: str, description: str) -> None:
@@ -107,13 +118,13 @@ def _add_generator(kind: str, description: str) -> None:
         seed: Annotated[int, typer.Option(min=0)] = 0,
         overwrite: Overwrite = False,
     ) -> None:
-        from fedfraud.files import check_writable, write_table
+        from shared.tables.writer import check_writable, write_table
 
         check_writable(out, overwrite=overwrite)
         generator = import_module(f"simulations.generators.{kind}")
         # The scheme gives the label away, and would be taken for a feature.
         table = generator.generate(rows=rows or generator.ROWS, banks=banks, seed=seed).drop(columns="scheme")
-        write_table(table, out)
+        write_table([table], out)
         typer.echo(f"Wrote {len(table):,} generated rows, {table['fraud'].sum():,} of them fraud: {out}")
 
 

@@ -10,6 +10,8 @@ import typer
 from shared.study.files import load_study, parse_assignments, setting_help
 from simulations.studies import find_study
 
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace the output file if it exists.")]
+
 # Flag: what its value is called, and the help panel that it is listed in.
 _FLAGS = {
     "data": ("FILE", "Data"),

@@ -1,7 +1,7 @@
 """Progress bars on a terminal, and plain lines anywhere else."""
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from rich import progress as bars
@@ -50,3 +50,10 @@ def terminal_progress() -> Iterator[Progress]:
     # Drawn only at each step: a drawing thread could hold the console's lock just as a worker forks.
     with bars.Progress(*columns, console=console, auto_refresh=False, redirect_stderr=False) as display:
         yield _Bars(display)
+
+
+@contextmanager
+def counting(task: str) -> Iterator[Callable[[str], None]]:
+    """For work of unknown length: a spinner on a terminal, and nothing anywhere else."""
+    with Console(stderr=True).status(task) as status:
+        yield lambda done: status.update(f"{task}: {done}")

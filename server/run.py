@@ -11,7 +11,7 @@ from server.masking import MaskedGrid
 from server.outcome import Outcome
 from server.roster import Roster, agree
 from server.rounds import Trained, pace, train
-from shared.detectors.interface import FRAUD_ODDS
+from shared.detectors.interface import FRAUD_ODDS, FRAUDS
 from shared.detectors.weights import get_weights, initial_network, one_thread, set_weights
 from shared.errors import InputError
 from shared.model import Model
@@ -51,7 +51,7 @@ def carry_out(grid: Grid, plan: Plan, roster: Roster, progress: Progress, checkp
     steps = 1 + len(plan.detector.surveys)
     progress.step("Profiling", 0, steps)
     census = _census(consortium, plan, progress)
-    facts: Arrays = {FRAUD_ODDS: np.maximum(census[0, 1:], 1) / np.maximum(census[0, :1], 1)}
+    facts: Arrays = {FRAUD_ODDS: np.maximum(census[0, 1:], 1) / np.maximum(census[0, :1], 1), FRAUDS: census[0, 1:]}
     for done, survey in enumerate(plan.detector.surveys, start=1):
         progress.step("Profiling", done, steps)
         total = consortium.ask(Request(survey.release.name, plan.text, pack_facts(facts))).arrays

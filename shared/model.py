@@ -3,8 +3,8 @@
 import hashlib
 import json
 import os
-from contextlib import suppress
-from dataclasses import asdict, dataclass
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self, TypeAlias
@@ -18,24 +18,23 @@ from torch import Tensor, nn
 from shared.detectors import build_detector
 from shared.detectors.explanation import Explanation
 from shared.detectors.interface import Detector, as_batch, chunks
-from shared.detectors.weights import initial_network, one_thread
+from shared.detectors.weights import as_one_thread, initial_network, one_thread
 from shared.errors import InputError
 from shared.features.blocks import blocks
+from shared.progress import WarnedProgress
+from shared.scoring.batch import Block, block_of, scored
+from shared.scoring.reading import Reading
 from shared.storage import write_atomically
-from shared.study.contract import Contract
-from shared.study.files import override
 from shared.study.settings import Study
 from shared.sums.calibration import Calibration
 from shared.sums.release import Arrays
 from shared.sums.scores import FINE_BINS, risk_at, risk_bins
 from shared.tables.mapping import ColumnMapping
-from shared.tables.reader import read_table
 
 Rows: TypeAlias = pd.DataFrame | str | os.PathLike[str]
 
 BUNDLE_FORMAT = 1
-_SPELLING = ("encoding", "decimal", "day_first", "fraud_labels", "normal_labels", "unlabelled")
-_BLOCK = 16_384  # rows encoded at a time, which bounds memory
+_BLOCK = 2_048  # rows encoded at a time, which bounds memory
 
 
 @dataclass(frozen=True)
@@ -56,33 +55,49 @@ class Model:
         """A row whose score reaches this is an alert."""
         return float(self.calibration.probabilities(risk_at(self.calibration.cut, FINE_BINS)))
 
-    def score(self, rows: Rows, /, *, explain: bool = False, **spelling: Any) -> pd.DataFrame:
+    def score(
+        self, rows: Rows, /, *, explain: bool = False, alert_budget: float | None = None, **spelling: Any
+    ) -> pd.DataFrame:
         """Each row's `score`, a probability of fraud, and whether it is an `alert`, on the frame's index.
 
         `rows` is a frame, or the path of a file. Its earlier rows serve as history, with their labels if the
-        model has a label delay. `explain` adds reasons. Where the rows do not show how they are spelt, say it
-        with `encoding`, `decimal`, `day_first`, `fraud_labels`, `normal_labels` or `unlabelled`.
+        model has a label delay. `explain` adds reasons. An `alert_budget`, a share or a number of rows, takes
+        the place of the threshold. Where the rows do not show how they are spelt, say it with `encoding`,
+        `sheet`, `decimal`, `day_first`, `fraud_labels`, `normal_labels` or `unlabelled`.
         """
-        spelling = {key: value for key, value in spelling.items() if value is not None}
-        contract = _scoring_contract(self.study, spelling)
-        if self.mapping:
-            stated = {key: getattr(contract, key) for key in spelling}
-            contract = self.mapping.own(self.study.data).model_copy(update=stated)
+        index, block = self._read(rows, spelling)
+        [scores] = scored(self, lambda: [block], WarnedProgress(), explain=explain, budget=alert_budget)
+        return scores.set_axis(index)
+
+    def onnx_inputs(self, rows: Rows, /, **spelling: Any) -> Arrays:
+        """What the exported graph takes for these rows: raw values, history, and categories' hashes."""
+        _, (_, _, samples) = self._read(rows, spelling)
+        return {name: samples[name] for name in self.detector.graph_inputs}
+
+    def reading(self, spelling: dict[str, Any]) -> Reading:
+        return Reading(self.study, self.mapping, spelling)
+
+    def _read(self, rows: Rows, spelling: dict[str, Any]) -> tuple[pd.Index, Block]:
+        if not isinstance(rows, pd.DataFrame | str | os.PathLike):
+            raise InputError(f"Cannot score a {type(rows).__name__}. Give a pandas DataFrame, or the path of a file.")
+        reading = self.reading(spelling)
         try:
-            frame = _frame(rows, contract, stated="encoding" in spelling)
-            table = (self.mapping or ColumnMapping()).conform(frame, contract, self.study.data, need_label=False)
+            frame = rows if isinstance(rows, pd.DataFrame) else next(reading.blocks(Path(rows).expanduser(), None))
+            return frame.index, block_of(self, pd.DataFrame(index=frame.index), reading.conformed(frame))
         except InputError as error:
             if "--set" in str(error):
                 error.add_note('In Python, each --set is a keyword, as in score(rows, day_first=True, decimal=",").')
             raise
-        samples = self.detector.samples(table, past=np.ones(len(table), bool), wanted=np.arange(len(table)))
-        scores = self.scores(samples)
-        if explain:
-            rows_ = np.flatnonzero(scores["alert"] | self.detector.explains_every_row)
-            scores = scores.join(
-                self.explain({name: array[rows_] for name, array in samples.items()}).table().set_axis(rows_)
-            )
-        return scores.set_axis(frame.index)
+
+    def in_own_terms(self, explanation: Explanation, table: pd.DataFrame) -> Explanation:
+        """With the rows' exact values and their categories and, in a member's copy, its own names and units."""
+        contract, mapping, reasons = self.study.data, self.mapping or ColumnMapping(), explanation.reasons
+        values = dict(reasons.values) | {name: table[name].to_numpy() for name in contract.categorical}
+        values |= {name: table[name].to_numpy() / mapping.units.get(name, 1) for name in contract.numeric}
+        values = {mapping.in_our_names(name): own for name, own in values.items()}
+        return replace(
+            explanation, reasons=replace(reasons, names=list(map(mapping.in_our_names, reasons.names)), values=values)
+        )
 
     def calibrated(self, risks: Tensor) -> Tensor:
         return torch.from_numpy(self.calibration.probabilities(risks.numpy()))
@@ -96,13 +111,18 @@ class Model:
     def risks(self, samples: Arrays) -> np.ndarray:
         return self.outputs(samples)["risk"]
 
-    @one_thread()
-    @torch.inference_mode()
     def outputs(self, samples: Arrays) -> Arrays:
-        found, network = [], self.network.eval()
-        for rows in blocks(len(next(iter(samples.values()))), _BLOCK):
+        """Blocks are shared out among threads. Each is worked by one, so their number changes no score."""
+        network, stretches = self.network.eval(), list(blocks(len(next(iter(samples.values()))), _BLOCK))
+
+        @torch.inference_mode()
+        def of(rows: slice) -> list[dict[str, Tensor]]:
             inputs = self.detector.encode({name: array[rows] for name, array in samples.items()}, self.facts)
-            found += [self.detector.outputs(network, batch, self) for batch in chunks(as_batch(inputs))]
+            return [self.detector.outputs(network, batch, self) for batch in chunks(as_batch(inputs))]
+
+        threads = min(torch.get_num_threads(), len(stretches))
+        with one_thread(), ThreadPoolExecutor(threads, initializer=as_one_thread) as pool:
+            found = [each for block in (pool.map if threads > 1 else map)(of, stretches) for each in block]
         return {name: torch.cat([each[name] for each in found]).numpy() for name in found[0]}
 
     @one_thread()
@@ -141,30 +161,6 @@ class Model:
         network.load_state_dict(as_batch(group("network.")))
         mapping = ColumnMapping.model_validate(manifest["mapping"]) if "mapping" in manifest else None
         return cls(detector, network, group("facts."), Calibration(**manifest["calibration"]), mapping)
-
-
-def _scoring_contract(study: Study, spelling: dict[str, Any]) -> Contract:
-    if fixed := [key for key in spelling if key not in _SPELLING]:
-        raise InputError(
-            f"{fixed[0]} is part of the trained model, or no setting. For scoring you can set: {', '.join(_SPELLING)}."
-        )
-    # The training settings live on in the remembered spelling, which yields to what these rows show.
-    unset = dict.fromkeys(("decimal", "day_first") if study.data.spelling else ())
-    given = {key: str(value) if isinstance(value, int | float) else value for key, value in spelling.items()}
-    return override(study, unset | given).data
-
-
-def _frame(rows: object, contract: Contract, *, stated: bool) -> pd.DataFrame:
-    if isinstance(rows, pd.DataFrame):
-        return rows
-    if not isinstance(rows, str | os.PathLike):
-        raise InputError(f"Cannot score a {type(rows).__name__}. Give a pandas DataFrame, or the path of a file.")
-    path = Path(rows).expanduser()
-    if not stated and contract.encoding != "utf-8":
-        # The training data's encoding may accept any bytes, and would garble a UTF-8 file silently.
-        with suppress(InputError):
-            return read_table(path, contract.model_copy(update={"encoding": "utf-8"}))
-    return read_table(path, contract)
 
 
 def _digest(manifest: dict[str, Any], packed: bytes) -> str:

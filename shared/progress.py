@@ -1,6 +1,7 @@
 """How a run tells its user where it is."""
 
 import json
+import warnings
 from pathlib import Path
 
 
@@ -24,6 +25,13 @@ class PrintedProgress(Progress):
 
     def note(self, text: str) -> None:
         print(text, flush=True)
+
+
+class WarnedProgress(Progress):
+    """For a Python caller."""
+
+    def note(self, text: str) -> None:
+        warnings.warn(text, stacklevel=4)
 
 
 class LoggedProgress(Progress):

@@ -15,7 +15,7 @@ from shared.progress import Progress
 from shared.study.files import override
 from shared.study.settings import DEFAULT_BANKS, Study
 from simulations import partitions
-from simulations.resolving import resolve, resolve_sizes, training_frauds
+from simulations.resolving import note_source, resolve, resolve_sizes, training_frauds
 from simulations.sources import Source, partition_column, read_source, source_key
 
 
@@ -70,7 +70,8 @@ class Dealer:
         dealing = (settings.banks, settings.partition, settings.alpha, settings.whole_entities)
         key = repr((origin, study.seed, study.split, dealing, study.privacy.epsilon is None))
         if origin not in self._sources:
-            self._sources[origin] = read_source(study)
+            source = self._sources[origin] = read_source(study)
+            note_source(source.table, override(study, source.settings), self._progress)
         if key not in self._deals:
             self._deals[key] = self._deal(self._sources[origin], study)
         return self._deals[key]

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 
 from client.institution import Institution
@@ -17,11 +18,12 @@ from shared.sums.figures import Figures
 from shared.sums.intervals import Intervals, intervals_of_rows
 from shared.sums.release import Arrays
 from shared.sums.scores import RiskHistogram
+from shared.tables.columns import SEGMENT
 from shared.tables.times import spell
 from simulations.baselines import Baseline, Pool, joined, measured
 from simulations.gains import paired_gain
 
-_EXPLAINED = 10
+_EXPLAINED, _SEGMENTS = 10, 200
 _PLOTTED = {0: 1_000, 1: 250}
 
 
@@ -53,6 +55,30 @@ def exact_figures(banks: Sequence[Institution], plan: Plan, outcome: Outcome) ->
 def intervals(banks: Sequence[Institution], plan: Plan, risks: Sequence[np.ndarray], cut: int) -> Intervals:
     labels = np.concatenate([bank.samples(plan)[Part.TEST]["label"] for bank in banks])
     return intervals_of_rows(np.concatenate(risks), labels, _all_groups(banks, plan), cut, plan.study.seed)
+
+
+def segments(banks: Sequence[Institution], plan: Plan, risks: Sequence[np.ndarray], cut: int) -> dict[str, Figures]:
+    """Figures for each value of the segment column, or else for each bank, the largest first."""
+    parts = []
+    for bank, own in zip(banks, risks, strict=True):
+        test = bank.samples(plan)[Part.TEST]
+        names = (
+            bank.table[SEGMENT].to_numpy(object, na_value="(empty)")[test["row"]]
+            if SEGMENT in bank.table
+            else bank.name
+        )
+        parts.append(pd.DataFrame({"risk": own, "label": test["label"], "segment": names}))
+    rows, found = pd.concat(parts), {}
+    for name in rows["segment"].value_counts().index[:_SEGMENTS]:
+        own = rows[rows["segment"] == name]
+        each = RiskHistogram.of(own["risk"].to_numpy(), own["label"].to_numpy())
+        found[name] = {"rows": len(own), "frauds": round(each.frauds), **each.at(cut)}
+        found[name] |= {"average_precision": each.average_precision(), "roc_auc": each.roc_auc()}
+    return found
+
+
+def for_sign_off(banks: Sequence[Institution], plan: Plan, risks: Sequence[np.ndarray], cut: int) -> dict[str, Any]:
+    return {"intervals": intervals(banks, plan, risks, cut), "segments": segments(banks, plan, risks, cut)}
 
 
 def _all_groups(banks: Sequence[Institution], plan: Plan) -> np.ndarray:

@@ -14,15 +14,16 @@ from client.split import Part
 from shared.errors import InputError
 from shared.model import Model
 from shared.plan import plan_for
+from shared.reports.card import REPEAT, fingerprint, write_card
 from shared.reports.explained import explained_sections
 from shared.reports.page import Section, write_page
 from shared.reports.sections import alerts_section, breakdown_sections
 from shared.reports.synthesis import synthesis_section
-from shared.reports.wording import METRICS_FORMAT, comparison_table, shown
+from shared.reports.wording import METRICS_FORMAT, comparison_table, shown, stated_privacy
 from shared.storage import write_atomically
 from shared.sums.scores import RiskHistogram
 from simulations.baselines import measured, train_alone
-from simulations.inspection import gain_by_joining, holdings, intervals, own_test_risks, riskiest
+from simulations.inspection import for_sign_off, gain_by_joining, holdings, own_test_risks, riskiest
 
 
 def write_member_report(member: Member, folder: Path) -> str:
@@ -37,7 +38,8 @@ def write_member_report(member: Member, folder: Path) -> str:
     metrics: dict[str, Any] = {
         "format": METRICS_FORMAT,
         "federated": measured(plan, bank, risks, model.calibration),
-        "intervals": intervals([bank], plan, [risks], model.calibration.cut),
+        **for_sign_off([bank], plan, [risks], model.calibration.cut),
+        "privacy": stated_privacy(study),
         "alone": alone.figures,
         "member": holdings(bank, plan) | gain_by_joining(bank, plan, risks, alone),
         "consortium": json.loads((folder / CONSORTIUM_FIGURES).read_bytes()),
@@ -48,6 +50,7 @@ def write_member_report(member: Member, folder: Path) -> str:
         findings.append("A copy that was fine-tuned on our rows did better on validation rows. It is in fine-tuned/.")
     made = folder / SYNTHESIS
     curves = {"federated": test, "alone": RiskHistogram.of(alone.own_risks, labels)}
+    write_card(folder, model, metrics, test, data=[fingerprint(member.data)], command=REPEAT)
     write_atomically(folder / "metrics.json", json.dumps(metrics, indent=2))
     write_page(
         folder / "report.html",

@@ -12,6 +12,7 @@ from shared.progress import Progress
 from shared.study.contract import DAY
 from shared.study.files import override
 from shared.study.settings import Study
+from shared.tables.suspicions import suspicions
 from shared.tables.times import moment, spell
 
 _LISTED = 12
@@ -20,13 +21,16 @@ _FEW_TIMES = 20  # with fewer distinct training times, the latest ones make a po
 
 def resolve(table: pd.DataFrame, study: Study, progress: Progress) -> Study:
     _check_labels(table, study)
-    _note_columns(table, study, progress)
-    _note_assumptions(table, study, progress)
     if study.privacy.epsilon and study.data.time and not (study.split.test_from and study.split.validate_from):
         progress.note(
             "The simulator chose the split's dates, and takes them as public. Real banks agree on them first."
         )
     return _resolve_split(table, study)
+
+
+def note_source(table: pd.DataFrame, study: Study, progress: Progress) -> None:
+    _note_columns(table, study, progress)
+    _note_assumptions(table, study, progress)
 
 
 def _note_columns(table: pd.DataFrame, study: Study, progress: Progress) -> None:
@@ -46,10 +50,8 @@ def _note_columns(table: pd.DataFrame, study: Study, progress: Progress) -> None
         if names
     ]
     progress.note(" ".join(listed) or "Only history is used.")
-    for name in contract.numeric:
-        values = table[name][:100_000]
-        if name != contract.amount and len(values) > 100 and (values % 1 == 0).all() and values.is_unique:
-            progress.note(f"{name!r} looks like a row number, which can give labels away. If so, add --ignore {name}.")
+    for suspicion in suspicions(table, contract):
+        progress.note(suspicion.text)
 
 
 def _note_assumptions(table: pd.DataFrame, study: Study, progress: Progress) -> None:

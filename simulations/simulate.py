@@ -1,18 +1,21 @@
 """One simulated run, from a study to a folder of results."""
 
 import json
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from shared.detectors.weights import pick_device
 from shared.progress import Progress
+from shared.reports.card import fingerprint, write_card
 from shared.study.files import write_study
 from shared.study.settings import Study
 from simulations import inspection
 from simulations.consortium import build_consortium
 from simulations.results import check_unused, fresh_folder, results_folder
 from simulations.run_report import write_run_report
+from simulations.sources import data_files
 from simulations.trial import Engine, federate
 
 
@@ -38,12 +41,15 @@ def simulate(study: Study, out: Path | None, *, progress: Progress, engine: Engi
 
         trial.compare(progress)
         cut = trial.outcome.model.calibration.cut
-        trial.metrics["intervals"] = inspection.intervals(consortium.banks, trial.plan, trial.risks, cut)
+        trial.metrics |= inspection.for_sign_off(consortium.banks, trial.plan, trial.risks, cut)
         for bank in trial.metrics["banks"]:
             if model := trial.personal.get(bank["name"]):
                 model.save(out / bank["fine_tuned"]["model"])
         (out / "metrics.json").write_text(json.dumps(trial.metrics, indent=2, allow_nan=False), encoding="utf-8")
         progress.step("Report", 0, 1)
         write_run_report(out, trial)
+        data = map(fingerprint, data_files(Path(source)) if (source := consortium.study.simulation.data) else ())
+        command = f"fedfraud simulate {shlex.quote(str(out / 'study.toml'))}"
+        write_card(out, trial.outcome.model, trial.metrics, trial.tests["federated"], data=list(data), command=command)
         progress.step("Report", 1, 1)
     return Simulation(out, consortium.study, trial.metrics)

@@ -14,8 +14,9 @@ from shared.study.files import override
 from shared.study.settings import DEFAULT_BANKS, Study
 from shared.tables.columns import LISTS, categories, conform, resolve_contract
 from shared.tables.reader import read_table
+from shared.tables.spreadsheets import SPREADSHEETS
 
-_ENDINGS = (".csv", ".tsv", ".txt", ".parquet", ".pq", ".csv.gz", ".tsv.gz", ".xlsx", ".xls")
+_ENDINGS = (".csv", ".tsv", ".txt", ".parquet", ".pq", ".csv.gz", ".tsv.gz", *SPREADSHEETS)
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ def data_files(path: Path) -> list[Path]:
         return [path]
     files = sorted(each for each in path.iterdir() if each.name.lower().endswith(_ENDINGS) and each.name[0] not in ".~")
     if not files:
-        raise InputError(f"The folder {path} holds no CSV or Parquet file. Put one in it for each bank.")
+        raise InputError(f"The folder {path} holds no CSV, Parquet or Excel file. Put one in it for each bank.")
     return files
 
 

@@ -1,10 +1,15 @@
+import shlex
+import sys
+
 import pytest
 
+from fedfraud.cli import main
 from shared.progress import Progress
 from shared.study.files import load_study
 from simulations.consortium import build_consortium
 from simulations.engines import embedded
 from simulations.generators import statements, transactions
+from simulations.simulate import simulate
 
 ROLES = {
     "label": "fraud",
@@ -36,6 +41,31 @@ QUICK = {
     "baselines": "none",
     "workers": 1,
 }
+
+
+@pytest.fixture
+def command(monkeypatch, capsys, tmp_path):
+    """Run a command line in a scratch folder, and return its status and all that it printed."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+
+    def run(line):
+        monkeypatch.setattr(sys, "argv", ["fedfraud", *shlex.split(line)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, "".join(capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def card_run(tmp_path_factory, _payments):
+    """The folder of a finished run on the generated payments. Do not change it."""
+    folder = tmp_path_factory.mktemp("cards")
+    _payments.to_parquet(folder / "payments.parquet")
+    settings = ROLES | QUICK | {"data": folder / "payments.parquet", "segment": "channel"}
+    settings |= {"rounds": 8, "min-epoch-steps": 20, "test-share": 0.4}
+    return simulate(load_study(None, settings), folder / "run", progress=Progress()).out
 
 
 class Notes(Progress):

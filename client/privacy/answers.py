@@ -8,7 +8,7 @@ import torch
 from client.privacy.clipping import clipped_sum, ghost_clipped_sum
 from client.privacy.units import UnitSampler, capped
 from client.split import Part, Samples
-from shared.detectors.interface import FRAUD_ODDS, Batch, as_batch
+from shared.detectors.interface import FRAUD_ODDS, FRAUDS, Batch, as_batch
 from shared.detectors.weights import initial_network, pick_device, set_weights
 from shared.plan import CENSUS, TEST, TRAIN, VALIDATE
 from shared.privacy.histogram import private_counts
@@ -56,7 +56,7 @@ class PrivateAnswers:
 
     @cached_property
     def _expected_forms(self) -> dict[str, object]:
-        facts = {FRAUD_ODDS: np.ones(1)}
+        facts = {FRAUD_ODDS: np.ones(1), FRAUDS: np.ones(1)}
         for survey in self._plan.detector.surveys:
             facts |= survey.conclude(survey.release.total([]), facts)
         return _forms(facts)

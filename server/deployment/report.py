@@ -1,29 +1,26 @@
 """The coordinator's figures and report. They hold only what follows from consortium-wide sums."""
 
 import json
-from typing import Any
 
 from server.deployment.runs import RunFolder
 from server.outcome import Outcome
+from shared.reports.card import REPEAT, write_card
 from shared.reports.page import Section, write_page
-from shared.reports.sections import alerts_section, training_section
-from shared.reports.wording import METRICS_FORMAT, comparison_table, privacy_statement, shown
+from shared.reports.sections import alerts_section, breakdown_sections, training_section
+from shared.reports.wording import METRICS_FORMAT, comparison_table, privacy_statement, shown, stated_privacy
 from shared.storage import write_atomically
 from shared.study.files import study_text
-from shared.study.privacy import ROW
+from shared.sums.intervals import intervals_of_histogram
 
 
 def write_results(run: RunFolder) -> None:
     outcome = Outcome.load(run.folder)
-    study, figures = outcome.model.study, outcome.figures
-    privacy: dict[str, Any] = {"secure_aggregation": study.privacy.secure_aggregation}
-    if study.privacy.epsilon:
-        privacy |= study.privacy.model_dump(include={"epsilon", "delta", "colluders"})
-        privacy["unit"] = study.data.entities[0] if study.data.entities else ROW
+    study, figures, cut = outcome.model.study, outcome.figures, outcome.model.calibration.cut
     metrics = {
         "format": METRICS_FORMAT,
         "federated": figures,
-        "privacy": privacy,
+        "intervals": {} if study.privacy.epsilon else intervals_of_histogram(outcome.test, cut, study.seed),
+        "privacy": stated_privacy(study),
         "threshold": outcome.model.threshold,
         "run": outcome.run,
     }
@@ -39,9 +36,11 @@ def write_results(run: RunFolder) -> None:
         sections=[
             Section("The figures", table=comparison_table(metrics, study)),
             *([alerts_section({"federated": outcome.test}, outcome.model)] if outcome.test.frauds else []),
+            *breakdown_sections(outcome.model.detector, figures),
             training_section(outcome.run),
             Section("What was protected?", " ".join(privacy_statement(metrics))),
             Section("Settings", listing=study_text(study, exclude={"policy", "simulation"})),
         ],
     )
+    write_card(run.folder, outcome.model, metrics, outcome.test, data=[], command=REPEAT)
     write_atomically(run.folder / "metrics.json", json.dumps(metrics, indent=2, allow_nan=False))

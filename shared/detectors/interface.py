@@ -28,6 +28,9 @@ Examined = tuple[nn.Module, Batch]
 FRAUD_ODDS = "fraud_odds"
 """A fact that every run has: frauds for each normal row, in the consortium's training rows."""
 
+FRAUDS = "frauds"
+"""Another: how many frauds those rows have."""
+
 _CHUNK = 1_024  # samples at a time outside training, so that activations stay in cache
 
 
@@ -78,6 +81,8 @@ class Detector(ABC):
     """Like `closing`, but about any model's `risk` for each test sample."""
     linear = False
     """Whether the network is only linear layers, each used once. Private training is then much quicker."""
+    block_rows = 100_000
+    """How many rows of a file are scored at a time."""
     explains_every_row = False
     """Whether rows that are not alerts get an explanation too."""
 
@@ -88,6 +93,16 @@ class Detector(ABC):
     def sample_settings(self) -> object:
         """Those of the detector's own settings on which its samples depend."""
         return None
+
+    @property
+    def watched(self) -> list[str]:
+        """The columns whose drift is watched. The fact `bands` starts with theirs."""
+        return list(self.study.data.numeric)
+
+    @property
+    def graph_inputs(self) -> dict[str, list[str]]:
+        """For a detector that has an ONNX form: the arrays of a sample that it reads, with their columns' names."""
+        return {}
 
     @property
     def reporting(self) -> list[Survey[Any]]:
@@ -113,6 +128,10 @@ class Detector(ABC):
     @abstractmethod
     def encode(self, samples: Arrays, facts: Arrays, *, training: bool = False) -> Arrays:
         """The network's inputs. `training` says that these very samples were surveyed for the facts."""
+
+    def encoded(self, batch: Batch, facts: Arrays) -> Batch:
+        """The same in torch alone, which is what lets it be exported."""
+        raise NotImplementedError("This detector has no graph inputs.")
 
     def domains(self, facts: Arrays) -> Arrays:
         """For each input that can be synthesised, the `Domain` of each of one sample's values."""

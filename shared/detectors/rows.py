@@ -7,11 +7,12 @@ import pandas as pd
 
 from shared.detectors.attribution import contributions
 from shared.detectors.explanation import Attribution, Explanation
-from shared.detectors.interface import Detector, Domain, as_batch
+from shared.detectors.interface import Batch, Detector, Domain, as_batch
 from shared.errors import InputError
 from shared.features.encoding import RowEncoding
+from shared.features.measures import measure_columns
 from shared.features.private import PrivateEncoding
-from shared.features.rows import own_features, recalled_features, shown_values
+from shared.features.rows import number_names, own_features, recalled_features, shown_values
 from shared.study.settings import Study
 from shared.sums.release import Arrays
 
@@ -29,6 +30,16 @@ class RowDetector(Detector):
         if not self.encoding.width:
             raise InputError("No column is left to learn from. Ignore fewer columns.")
 
+    @property
+    def graph_inputs(self) -> dict[str, list[str]]:
+        contract = self.study.data
+        # A private encoding compares no measures.
+        compared = list(measure_columns(contract)) * bool(
+            contract.categorical and isinstance(self.encoding, RowEncoding)
+        )
+        columns = {"numbers": number_names(self.study), "buckets": list(contract.categorical), "measures": compared}
+        return {name: own for name, own in columns.items() if own}
+
     def own(self, table: pd.DataFrame, wanted: np.ndarray) -> Arrays:
         return own_features(table, self.study, wanted)
 
@@ -37,6 +48,9 @@ class RowDetector(Detector):
 
     def encode(self, samples: Arrays, facts: Arrays, *, training: bool = False) -> Arrays:
         return {"numbers": self.encoding.inputs(samples, facts, training=training)}
+
+    def encoded(self, batch: Batch, facts: Arrays) -> Batch:
+        return {"numbers": self.encoding.encoded(batch, facts)}
 
     def domains(self, facts: Arrays) -> Arrays:
         return {"numbers": np.full(self.encoding.width, Domain.PROFITABILITY)}

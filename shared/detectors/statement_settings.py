@@ -2,20 +2,26 @@
 
 from typing import Any, ClassVar
 
+from pydantic import Field
+
 from shared.study.settings import DetectorSettings, Study
 
 
 class StatementSettings(DetectorSettings):
     generator: ClassVar[str] = "statements"
 
-    shortcut: bool = False
-    """Add a linear term to the logit. An epsilon turns it on, since it learns most from few noisy steps."""
+    shortcut: bool = True
+    """Add a linear term to the logit, which few frauds are enough to fit."""
+    linear_prior: float = Field(2.0, ge=0)
+    """With a shortcut, how strongly its weights are held at zero. It is divided by the consortium's frauds."""
+    network_prior: float = Field(50.0, ge=0)
+    """The same for the variance of the network's own logits."""
 
     @classmethod
     def defaults(cls) -> dict[str, Any]:
         return {
             "data.time-unit": "year",
-            "training.rounds": 30,
+            "training.rounds": 20,
             "training.adam-epsilon": 0.001,
             "training.batch-size": 128,
             "training.frauds-per-batch": 32,
@@ -27,6 +33,7 @@ class StatementSettings(DetectorSettings):
     def private(cls) -> dict[str, Any]:
         return {
             "detector.shortcut": True,
+            "statements.scaling": "standard",
             "statements.kept-ratios": 25,
             "training.rounds": 30,
             "privacy.normals-per-fraud": 5.0,

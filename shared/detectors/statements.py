@@ -5,9 +5,12 @@ from abc import abstractmethod
 import numpy as np
 import pandas as pd
 import torch
+from torch import Tensor
 
-from shared.detectors.interface import Batch, Detector, Domain
+from shared.detectors.interface import FRAUDS, Batch, Detector, Domain
 from shared.detectors.sampling import Batches
+from shared.detectors.shortcut import Shortcut, shrinkage
+from shared.detectors.statement_settings import StatementSettings
 from shared.features.blocks import tensor_blocks
 from shared.features.statements import classic
 from shared.features.statements.encoding import StatementEncoding
@@ -25,6 +28,7 @@ _DOMAINS = {"indicators": Domain.NON_FINANCIAL, "wording": Domain.TONE, "semanti
 
 class StatementDetector(Detector):
     explains_every_row = True
+    block_rows = 10_000
 
     def __init__(self, study: Study) -> None:
         super().__init__(study)
@@ -35,6 +39,10 @@ class StatementDetector(Detector):
         )
         tested_from = moment(study.split.test_from, study.data) if study.data.time and study.split.test_from else 0
         self.breakdown = Yearly(int(years_of(np.array(tested_from), study.data)))
+
+    @property
+    def watched(self) -> list[str]:
+        return self.encoding.columns.financial
 
     @abstractmethod
     def arrange(self, correlations: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -66,8 +74,18 @@ class StatementDetector(Detector):
             inputs |= {
                 "weight": self.batches.weights(samples["label"], facts) * kept,
                 "gray": (gray & kept).astype(np.float32),
+                "frauds": np.full(len(gray), facts[FRAUDS].item(), np.float32),
             }
         return inputs
+
+    def prior(self, shortcuts: list[Shortcut], deep: Tensor, batch: Batch) -> Tensor | float:
+        settings = self.study.detector
+        assert isinstance(settings, StatementSettings)
+        if not shortcuts:
+            return 0.0
+        return shrinkage(
+            shortcuts, deep, batch["frauds"][0], linear=settings.linear_prior, network=settings.network_prior
+        )
 
     def feature_domains(self, facts: Arrays) -> Arrays:
         """Of the features in each modality."""

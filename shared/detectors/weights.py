@@ -47,13 +47,17 @@ def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
         yield
 
 
+def as_one_thread() -> None:
+    torch.set_num_threads(1)
+    # Gradients of confidently normal rows underflow, and the processor is very slow on such numbers.
+    torch.set_flush_denormal(True)
+
+
 @contextmanager
 def one_thread() -> Iterator[None]:
     """Small networks gain nothing from more threads, and one thread rounds the same on every engine."""
     threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    # Gradients of confidently normal rows underflow, and the processor is very slow on such numbers.
-    torch.set_flush_denormal(True)
+    as_one_thread()
     try:
         yield
     finally:

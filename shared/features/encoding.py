@@ -8,7 +8,7 @@ from shared.features import evidence
 from shared.features.blocks import in_blocks, tensor_blocks
 from shared.features.categories import Category, with_folds
 from shared.features.rows import number_names
-from shared.features.scaling import Scaling, constant, missing_flags, standardised, zero_filled
+from shared.features.scaling import Scaling, bands, constant, missing_flags, standardised, zero_filled
 from shared.study.settings import Study
 from shared.sums.release import Arrays, Declared, Release
 from shared.sums.survey import Survey, labelled
@@ -44,7 +44,11 @@ class RowEncoding:
         """Shape (rows, `width`), all finite."""
         standard, flags = self.standardised(batch, facts)
         values = zero_filled(standard)
-        parts = [values * constant(facts["relevance"]), evidence.weigh(standard, facts)] if self._evidence else [values]
+        parts = (
+            [values * constant(facts["relevance"]), evidence.on_curves(standard, facts["evidence"])]
+            if self._evidence
+            else [values]
+        )
         return torch.cat([*parts, flags], dim=1)
 
     def standardised(self, batch: dict[str, Tensor], facts: Arrays) -> tuple[Tensor, Tensor]:
@@ -70,7 +74,7 @@ class _Ranges(Survey[Arrays]):
         return answer
 
     def conclude(self, total: Arrays, facts: Arrays) -> Arrays:
-        concluded = self._scaling.conclude_ranges(total)
+        concluded = self._scaling.conclude_ranges(total) | bands(total["magnitudes"])
         for category in self._categories:
             concluded |= category.conclude_ranges(total)
         return concluded

@@ -11,7 +11,7 @@ from torch import Tensor
 from shared.features.scaling import constant, count_cells
 from shared.sums.release import Arrays, Declared
 
-_BINS = 256
+BINS = 256
 _KNEE = 2.0
 _ROW_QUANTILES = (0.001, 0.01, 0.1, 0.3, 0.5, 0.7, 0.9, 0.99, 0.999)
 _FRAUD_QUANTILES = tuple(np.linspace(0.1, 0.9, 7))
@@ -20,19 +20,19 @@ _VALUE_GAIN, _EVIDENCE_GAIN = 2.0, 0.4
 _LEAST_RELEVANCE = 0.1  # a feature that says nothing alone may still matter with others
 
 
-def _positions(standard: Tensor) -> Tensor:
-    """From 0 to `_BINS - 1`, finest near the mean. Missing values get the extra bin."""
-    position = (standard / (standard.abs() + _KNEE) + 1) * ((_BINS - 1) / 2)
-    return torch.where(position.isnan(), _BINS, position)
+def positions(standard: Tensor) -> Tensor:
+    """From 0 to `BINS - 1`, finest near the mean. Missing values get the extra bin."""
+    position = (standard / (standard.abs() + _KNEE) + 1) * ((BINS - 1) / 2)
+    return torch.where(position.isnan(), BINS, position)
 
 
 def declare(features: int) -> dict[str, Declared]:
-    return {"classes": Declared((2, features, _BINS + 1), sensitivity=features**0.5)}
+    return {"classes": Declared((2, features, BINS + 1), sensitivity=features**0.5)}
 
 
 def class_counts(standard: Tensor, labels: Tensor) -> np.ndarray:
-    counts = count_cells((_positions(standard).round() + (_BINS + 1) * labels[:, None]).numpy(), 2 * (_BINS + 1))
-    return counts.reshape(len(counts), 2, _BINS + 1).swapaxes(0, 1)
+    counts = count_cells((positions(standard).round() + (BINS + 1) * labels[:, None]).numpy(), 2 * (BINS + 1))
+    return counts.reshape(len(counts), 2, BINS + 1).swapaxes(0, 1)
 
 
 def conclude(total: Arrays) -> Arrays:
@@ -49,9 +49,9 @@ def _curve(normal: np.ndarray, fraud: np.ndarray) -> tuple[np.ndarray, float]:
 
     The curve is straight between knots, which follow both the rows and the frauds.
     """
-    bins = np.arange(_BINS)
+    bins = np.arange(BINS)
     knots = np.unique(np.append(_quantiles(normal + fraud, _ROW_QUANTILES), _quantiles(fraud, _FRAUD_QUANTILES)))
-    tents = np.zeros((len(knots) + 1, _BINS + 1))
+    tents = np.zeros((len(knots) + 1, BINS + 1))
     tents[:-1, :-1] = [np.interp(bins, knots, peak) for peak in np.eye(len(knots))]
     tents[-1, -1] = 1
     normals, frauds = tents @ normal / max(normal.sum(), 1), tents @ fraud / max(fraud.sum(), 1)
@@ -61,13 +61,13 @@ def _curve(normal: np.ndarray, fraud: np.ndarray) -> tuple[np.ndarray, float]:
 
 
 def _quantiles(counts: np.ndarray, shares: tuple[float, ...]) -> np.ndarray:
-    cumulative = counts[:_BINS].cumsum()
+    cumulative = counts[:BINS].cumsum()
     return np.searchsorted(cumulative, np.multiply(shares, cumulative[-1]))
 
 
-def weigh(standard: Tensor, facts: Arrays) -> Tensor:
-    """Each value's evidence, interpolated between bins so that a rounding error cannot make a score jump."""
-    curves, position = facts["evidence"], _positions(standard)
+def on_curves(standard: Tensor, curves: np.ndarray) -> Tensor:
+    """Each value on its feature's curve, interpolated between bins so that a rounding error cannot make a score jump."""
+    position = positions(standard)
     cells = position.int() + curves.shape[1] * torch.arange(len(curves), dtype=torch.int32)
 
     def at(table: np.ndarray) -> Tensor:

@@ -14,6 +14,9 @@ _PER_OCTAVE, _SMALLEST, _OCTAVES = 4, 2.0**-20, 80
 _SIDE = _PER_OCTAVE * _OCTAVES
 _SIZES = _SMALLEST * 2 ** ((np.arange(_SIDE) + 0.5) / _PER_OCTAVE)
 MIDDLES = np.concatenate([-_SIZES[::-1], [0], _SIZES])
+# A hair inside the true edges: bins are closed on the side of zero, and round numbers lie on their edges.
+_EDGES = _SMALLEST * 2 ** (np.arange(_SIDE) / _PER_OCTAVE) * (1 - 1e-9)
+_UPPER_EDGES = np.concatenate([-_EDGES[::-1], _EDGES])
 MAX_SQUASHED = 16.0
 MAX_STANDARD = 12.0
 
@@ -92,6 +95,14 @@ class Scaling:
         # A constant column's spread is rounding error, and must not be blown up.
         constant = spread**2 < 1e-10 + 2 / (self.moments["squares"].scale * count)
         return {"mean": mean.astype(np.float32), "spread": np.where(constant, 1, spread).astype(np.float32)}
+
+
+def bands(magnitudes: np.ndarray) -> Arrays:
+    """About the deciles of each number, and the share of values between them. New rows are compared with these."""
+    below = magnitudes.cumsum(axis=1) / np.maximum(magnitudes.sum(axis=1, keepdims=True), 1)
+    last = np.minimum((below[:, None] < np.linspace(0.1, 0.9, 9)[:, None]).sum(axis=2), len(_UPPER_EDGES) - 1)
+    shares = np.diff(np.take_along_axis(below, last, axis=1), axis=1, prepend=0, append=below[:, -1:])
+    return {"bands": _UPPER_EDGES[last], "band_shares": shares.astype(np.float32)}
 
 
 def _centre_and_width(counts: np.ndarray) -> tuple[float, float]:

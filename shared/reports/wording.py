@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+from shared.study.privacy import ROW
 from shared.study.settings import Study
 
 METRICS_FORMAT = 1
@@ -49,6 +50,15 @@ def data_sentence(metrics: dict[str, Any], study: Study) -> str:
         f"{source_name(study)}, {banks} simulated bank{'s' * (banks != 1)}. "
         f"The {figures['test_rows']:,} test rows hold {figures['test_frauds']:,} frauds{worth}."
     )
+
+
+def stated_privacy(study: Study) -> dict[str, Any]:
+    """What the study promises. Only a simulation can read every ledger to see what was spent."""
+    privacy: dict[str, Any] = {"secure_aggregation": study.privacy.secure_aggregation}
+    if study.privacy.epsilon:
+        privacy |= study.privacy.model_dump(include={"epsilon", "delta", "colluders"})
+        privacy["unit"] = study.data.entities[0] if study.data.entities else ROW
+    return privacy
 
 
 def privacy_statement(metrics: dict[str, Any]) -> list[str]:

@@ -39,6 +39,8 @@ class Contract(Section):
     """Columns whose history matters, such as the card or the terminal."""
     case: str | None = None
     """The column that names a fraud's case. A case that reaches the test rows is unmarked in the training rows."""
+    segment: str | None = None
+    """The model card gives figures for each value of this column. Unset, for each institution."""
     ignore: Names = ()
     """Columns that the model must not see."""
     label_delay: str | None = None
@@ -71,6 +73,8 @@ class Contract(Section):
     """Label values that mean "not known yet", as an empty cell does."""
     encoding: str = "utf-8"
     """The text encoding of a CSV file."""
+    sheet: str | None = None
+    """Which sheet of a workbook to read, if several have cells."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark. Needed only where the file leaves it ambiguous, as `1,234` does."""
     day_first: bool | None = None

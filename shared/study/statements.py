@@ -43,6 +43,8 @@ class Statements(Section):
     """How many ratios screening keeps."""
     min_correlation: float = Field(0, ge=0, lt=1)
     """Screening first drops ratios whose correlation with the label is weaker than this."""
+    scaling: Literal["rank", "standard"] = "rank"
+    """Spread each feature evenly by its rank in the training rows, or keep its distance from the mean."""
     saturation: float = Field(3.0, gt=0)
     """How many standard deviations make a pixel black or white."""
     gray: Literal["mark", "drop", "ignore"] = "mark"

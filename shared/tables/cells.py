@@ -1,6 +1,5 @@
 """One column of a user's table as an Arrow array, with what a message needs to point at a cell."""
 
-import json
 import unicodedata
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -51,10 +50,7 @@ class Column:
         # Going by the index label keeps the line true after the table is filtered or sorted.
         if "source" not in self.origin or not isinstance(label, int | np.integer):
             return f"index {label}"
-        if "first_line" not in self.origin:
-            return f"row {label + 1}"
-        lines = json.loads(self.origin.get("lines", "[]"))
-        return f"line {lines[label] if 0 <= label < len(lines) else self.origin['first_line'] + label}"
+        return self.origin["place"](label) if "place" in self.origin and label >= 0 else f"row {label + 1}"
 
 
 class Table:

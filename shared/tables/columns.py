@@ -15,10 +15,13 @@ from shared.study.contract import UNIT_SECONDS, Contract
 from shared.tables import kinds
 from shared.tables.cells import PLACEHOLDERS, Column, Table, without
 from shared.tables.codes import read_codes
-from shared.tables.dates import read_dates
+from shared.tables.dates import read_dates, serial_days
 from shared.tables.labels import read_labels
 from shared.tables.numbers import read_numbers
 from shared.tables.spelling import context, spellings
+
+SEGMENT = " segment"
+"""Where a conformed table has its segments. The column may have another role too, under its own name."""
 
 _SINGLE_ROLES = ("label", "time", "amount", "case")
 _ROLES = (*_SINGLE_ROLES, "entities", "ignore")
@@ -53,7 +56,13 @@ def resolve_contract(raw: pd.DataFrame, contract: Contract, others: Sequence[pd.
     if contract.amount:
         settings["numeric"].insert(0, settings["amount"])
     if contract.time:
-        settings["time_kind"] = contract.time_kind or kinds.time_kind(table[contract.time])
+        time = table[contract.time]
+        if not (contract.time_kind or "time_unit" in contract.model_fields_set) and serial_days(time) is not None:
+            raise time.fault(
+                np.ones(len(raw), bool),
+                "may be a spreadsheet's date, or a number of seconds. Use --set time-kind=date, or time-kind=number.",
+            )
+        settings["time_kind"] = contract.time_kind or kinds.time_kind(time)
     try:
         resolved = Contract.model_validate(settings)
     except ValidationError as error:
@@ -88,6 +97,8 @@ def conform(raw: pd.DataFrame, contract: Contract, *, need_label: bool) -> pd.Da
             typed[name] = _read_dates(table, name, contract, remedy="Fix it, or leave it empty.")
         else:
             typed[name] = _read_numbers(table, name, contract, remedy="Fix it, or leave it empty.")
+    if contract.segment and need_label:
+        typed[SEGMENT] = read_codes(table[contract.segment])
     if contract.case and need_label:
         typed[contract.case] = read_codes(table[contract.case], exact=True)
     if contract.label and (need_label or (contract.label_delay is not None and contract.label in table)):

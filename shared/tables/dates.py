@@ -15,6 +15,7 @@ from shared.tables.ambiguity import Readings
 from shared.tables.cells import PLACEHOLDERS, Column, distinct, mask, try_cast, without
 
 NAN = float("nan")
+_SERIAL_EPOCH = 25_569
 _EARLIEST, _LATEST = -62_135_596_800, 253_402_300_800  # The years 1 to 9999.
 # CST, IST and BST each name several zones, so they are refused.
 _ZONES = {
@@ -46,6 +47,8 @@ def read_dates(
     `context` is asked for the day order if the column does not show it. `short_years` says that `25/03/24` is usual.
     """
     seconds = plain_dates(column)
+    if seconds is None and (days := serial_days(column)) is not None:
+        seconds = np.round((days - _SERIAL_EPOCH) * 86_400, 3)
     if seconds is None:
         readings = date_readings(column)
         if readings.unreadable.any():
@@ -74,6 +77,18 @@ def plain_dates(column: Column) -> np.ndarray | None:
         whole, micros = np.divmod(stamps.cast(pa.int64()).fill_null(0).to_numpy(), 1_000_000)
         return np.where(mask(stamps.is_valid()), whole + micros / 1e6, np.nan)
     return None
+
+
+def serial_days(column: Column) -> np.ndarray | None:
+    """A spreadsheet's day numbers, if every cell is one from 1982 to 2064."""
+    if column.is_date:
+        return None
+    text = pc.replace_substring(column.values, ",", ".") if column.is_text else column.values
+    numbers = try_cast(text, pa.float64())
+    if numbers is None or numbers.null_count == len(numbers):
+        return None
+    days = numbers.to_numpy(zero_copy_only=False)
+    return days if np.nanmin(days) >= 30_000 and np.nanmax(days) < 60_000 else None
 
 
 def date_readings(column: Column) -> Readings:

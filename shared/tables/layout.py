@@ -12,6 +12,7 @@ from typing import NamedTuple, TextIO
 
 from shared.errors import InputError
 
+MAX_COLUMNS = 2_000
 MAX_ROW_BYTES = 1 << 22
 SAMPLE_CHARACTERS = 1 << 18
 SAMPLE_ROWS = 200
@@ -39,9 +40,8 @@ class Layout:
     names: list[str]
     header_end: int
 
-    def row_lines(self, *, strict: bool) -> list[int]:
-        """The line on which each row starts. Slow, so kept for files that are irregular or broken."""
-        lines = []
+    def row_lines(self, *, strict: bool) -> Iterator[int]:
+        """The line on which each row starts. Slow, so kept for messages, and for files that are irregular."""
         with _open(self.path, self.encoding) as file:
             for record in _records(file, self.delimiter, self.path, strict=strict):
                 if record.first_line <= self.header_end:
@@ -52,8 +52,7 @@ class Layout:
                         f"but the header has {len(self.names)}. Complete or remove the row, "
                         f"and quote any cell that contains {self.delimiter!r}."
                     )
-                lines.append(record.first_line)
-        return lines
+                yield record.first_line
 
 
 def find_layout(path: Path, encoding: str) -> Layout:
@@ -67,7 +66,7 @@ def find_layout(path: Path, encoding: str) -> Layout:
         raise InputError(f"{path.name} is empty. It needs a header and at least one row.")
 
     width = _usual_width(records)[0]
-    header = _header(records, width)
+    header = find_header(records, width)
     names = header.cells
     rows = [record for record in records if record.first_line > header.last_line]
     if not any(any(record.cells[min(width, len(names)) :]) for record in (header, *rows)):
@@ -75,13 +74,31 @@ def find_layout(path: Path, encoding: str) -> Layout:
     return Layout(path, encoding, delimiter, names, header.last_line)
 
 
-def _header(records: list[Record], width: int) -> Record:
+def find_header(records: list[Record], width: int) -> Record:
     """The first row that is about as wide and as full as the data. The rows above it are titles."""
     fullest = max(record.filled for record in records if len(record.cells) == width)
     position = next(p for p, r in enumerate(records) if 2 * r.filled > fullest and len(r.cells) >= width - 1)
     # Numbers under a narrow row are data under a faulty header, which must be reported and not skipped.
     has_numbers = any(re.fullmatch(r"-?\d+([.,]\d+)?", cell) for cell in records[position].cells)
     return records[position - 1 if position and has_numbers and records[position - 1].filled > 1 else position]
+
+
+def check_names(names: list[str], path: Path) -> None:
+    counts = Counter(name.strip() for name in names if name.strip())
+    if counts.total() > MAX_COLUMNS or len(names) > 10 * MAX_COLUMNS:
+        raise InputError(
+            f"{path.name} has {len(names):,} columns, and the limit is {MAX_COLUMNS:,}. Export fewer of them."
+        )
+    for name, count in counts.items():
+        if count > 1:
+            raise InputError(
+                f"{path.name} has {count} columns named {name!r}. "
+                "The first row must be a header that gives each column its own name."
+            )
+
+
+def unnamed_column(path: Path, position: int) -> InputError:
+    return InputError(f"{path.name}: column {position + 1} has values but no name. Name or remove it.")
 
 
 def _open(path: Path, encoding: str) -> TextIO:

@@ -1,5 +1,6 @@
 """How one institution's export differs from the consortium's data contract. It never leaves the institution."""
 
+import re
 from typing import Annotated, Any, Literal
 
 import pandas as pd
@@ -12,8 +13,8 @@ from shared.tables.cells import Table
 from shared.tables.codes import read_codes
 from shared.tables.columns import conform
 
-_SPELLING = ("encoding", "decimal", "day_first", "time_unit", "fraud_labels", "normal_labels", "unlabelled")
-_NAMING = ("label", "time", "amount", "entities", "numeric", "categorical", "dates", "text", "files", "case")
+_SPELLING = ("encoding", "sheet", "decimal", "day_first", "time_unit", "fraud_labels", "normal_labels", "unlabelled")
+_NAMING = ("label", "time", "amount", "entities", "numeric", "categorical", "dates", "text", "files", "case", "segment")
 
 
 class ColumnMapping(Section):
@@ -25,6 +26,8 @@ class ColumnMapping(Section):
     """For a categorical column, the contract's value for each of ours that differs."""
     encoding: str = "utf-8"
     """The text encoding of our CSV file."""
+    sheet: str | None = None
+    """Which sheet of our workbook to read."""
     decimal: Literal[".", ","] | None = None
     """Our decimal mark, where the file leaves it ambiguous."""
     day_first: bool | None = None
@@ -39,7 +42,11 @@ class ColumnMapping(Section):
     """Our label values that mean "not known yet"."""
 
     def check(self, contract: Contract) -> None:
-        tables = {"columns": contract.columns, "units": contract.numeric, "values": contract.categorical}
+        tables = {
+            "columns": (*contract.columns, contract.segment or ""),
+            "units": contract.numeric,
+            "values": contract.categorical,
+        }
         for table, known in tables.items():
             for name in getattr(self, table):
                 if name not in known:
@@ -60,8 +67,19 @@ class ColumnMapping(Section):
         if self.time_unit:
             spelling["time_kind"] = "number"
         # How the coordinator's own sample spelt its numbers and dates says nothing about ours.
-        unknown: dict[str, Any] = {"decimal": None, "day_first": None, "spelling": {}}
+        unknown: dict[str, Any] = {"sheet": None, "decimal": None, "day_first": None, "spelling": {}}
         return contract.model_copy(update=unknown | spelling | {key: ours(getattr(contract, key)) for key in _NAMING})
+
+    def in_our_names(self, text: str) -> str:
+        if not self.columns:
+            return text
+        names = "|".join(map(re.escape, sorted(self.columns, key=len, reverse=True)))
+        # Only where a feature's name has a column's: at its start, or after one of its joints.
+        return re.sub(
+            rf"(?:^|(?<=: )|(?<=/ )|(?<=of )|(?<=per )|(?<=since ))({names})(?!\w)",
+            lambda found: self.columns[found[1]],
+            text,
+        )
 
     def conform(self, raw: pd.DataFrame, own: Contract, contract: Contract, *, need_label: bool) -> pd.DataFrame:
         """Our rows, read by our `own` form of the contract, in the contract's names, units and values."""

@@ -19,13 +19,13 @@ _NEIGHBOURS = 20
 def spellings(tables: Sequence[Table], contract: Contract) -> dict[str, Spelling]:
     """Each column's spelling, where the files or the settings show exactly one."""
     found: dict[str, Spelling] = {}
-    for name in _alike(contract, dates=False):
+    for name in spelt_alike(contract, dates=False):
         shown = _shown((table[name] for table in tables if name in table), dates=False)
         if not shown and contract.decimal:
             shown = {contract.decimal == "."}
         if len(shown) == 1:
             found[name] = "1.5" if True in shown else "1,5"
-    for name in _alike(contract, dates=True):
+    for name in spelt_alike(contract, dates=True):
         columns = [table[name] for table in tables if name in table]
         shown = _shown(columns, dates=True)
         if not shown and contract.day_first is not None:
@@ -39,7 +39,7 @@ def spellings(tables: Sequence[Table], contract: Contract) -> dict[str, Spelling
 
 def context(table: Table, name: str, contract: Contract, *, dates: bool) -> set[bool]:
     """The readings that the file's other columns point to or, if they show nothing, the training data."""
-    names = _alike(contract, dates=dates)
+    names = spelt_alike(contract, dates=dates)
     usual = {other: contract.spelling[other] in _FIRST for other in names if other in contract.spelling}
     # A column that was spelt unlike this one in training says nothing about it.
     others = [other for other in names if name not in usual or usual.get(other, usual[name]) == usual[name]]
@@ -47,7 +47,7 @@ def context(table: Table, name: str, contract: Contract, *, dates: bool) -> set[
     return shown or {usual[other] for other in others if other in usual}
 
 
-def _alike(contract: Contract, *, dates: bool) -> tuple[str, ...]:
+def spelt_alike(contract: Contract, *, dates: bool) -> tuple[str, ...]:
     time = (contract.time,) if contract.time and (contract.time_kind == "date") == dates else ()
     return (*time, *(contract.dates if dates else contract.numeric))
 

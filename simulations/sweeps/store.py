@@ -1,17 +1,19 @@
 """A sweep's folder: one file for each finished run, which is what lets a sweep resume, and the table of all."""
 
-import csv
 import hashlib
 import json
-import re
 from collections.abc import Collection, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from shared.errors import InputError
 from shared.protocol import VERSION
+from shared.reports.card import fingerprint
 from shared.study.settings import Study
+from shared.tables.writer import write_table
 from simulations.results import check_unused
 from simulations.sources import data_files
 
@@ -30,8 +32,7 @@ def run_id(study: Study) -> str:
 
 @cache
 def _digest(file: Path, *unchanged: int) -> str:
-    with file.open("rb") as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest()
+    return fingerprint(file)["sha256"]
 
 
 class Store:
@@ -61,18 +62,7 @@ class Store:
         partial.replace(partial.with_suffix(".json"))
 
     def write_table(self, rows: Sequence[dict[str, Any]]) -> None:
-        with (self._out / "results.csv").open("w", newline="", encoding="utf-8") as file:
-            writer = csv.DictWriter(file, list(dict.fromkeys(key for row in rows for key in row)))
-            writer.writeheader()
-            writer.writerows({key: _inert(value) for key, value in row.items()} for row in rows)
-
-
-def _inert(value: Any) -> Any:
-    """Keep a spreadsheet from running text as a formula. Negative numbers stay numbers."""
-    risky = (
-        isinstance(value, str) and re.match(r"\s*[=+\-@]", value) and not re.fullmatch(r"[+-][\d.]+(e[+-]?\d+)?", value)
-    )
-    return f"'{value}" if risky else value
+        write_table([pd.DataFrame(rows).convert_dtypes()], self._out / "results.csv")
 
 
 def table_row(metrics: Metrics) -> dict[str, Any]:

@@ -7,25 +7,9 @@ import pandas as pd
 import pytest
 
 import fedfraud
-from fedfraud.cli import main
 
 QUICK = "--rounds 2 --baselines none --set workers=1"
 ROLES = "--label fraud --time time --amount amount --entity customer --entity terminal --label-delay 3d"
-
-
-@pytest.fixture
-def command(monkeypatch, capsys, tmp_path):
-    """Run a command line in a scratch folder, and return its status and all that it printed."""
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("signal.signal", lambda *_: None)
-
-    def run(line):
-        monkeypatch.setattr(sys, "argv", ["fedfraud", *line.split()])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, "".join(capsys.readouterr())
-
-    return run
 
 
 def test_generate_simulate_and_score(command):

@@ -93,7 +93,7 @@ def test_labels_are_read_only_with_a_label_delay(bundle, federate, payments):
 
 
 def test_wrong_arguments_are_named(bundle, payments):
-    with pytest.raises(fedfraud.InputError, match="you can set: encoding, decimal, day_first"):
+    with pytest.raises(fedfraud.InputError, match="You can set: encoding, sheet, decimal, day_first"):
         bundle[0].score(payments, dayfirst=True)
     with pytest.raises(fedfraud.InputError, match="Cannot score a Series"):
         bundle[0].score(payments.iloc[0])

@@ -13,6 +13,7 @@ from shared.detectors.df_fraudnet.network import SEQUENCES, DFFraudNet, this_yea
 from shared.detectors.df_fraudnet.settings import Settings
 from shared.detectors.explanation import Explanation
 from shared.detectors.interface import Batch, Objective, Stage, as_batch
+from shared.detectors.shortcut import Shortcut
 from shared.detectors.statements import StatementDetector
 from shared.errors import InputError
 from shared.features.statements.layout import side_for, swap_search
@@ -72,7 +73,13 @@ class Detector(StatementDetector):
         return [Stage("df-fraudnet", [Objective(self.loss)], self.batches.draw)]
 
     def loss(self, network: DFFraudNet, batch: Batch) -> Tensor:
-        return (self.sample_losses(network, batch) * batch["weight"]).mean()
+        deep = network.deep_logits(batch)
+        fit = functional.binary_cross_entropy_with_logits(
+            network.fused(network.logits(batch, deep)), batch["label"], batch["weight"]
+        )
+        return fit + self.prior(
+            [each for each in network.modules() if isinstance(each, Shortcut)], network.fused(deep), batch
+        )
 
     def sample_losses(self, network: DFFraudNet, batch: Batch) -> Tensor:
         return functional.binary_cross_entropy_with_logits(network(batch), batch["label"], reduction="none")

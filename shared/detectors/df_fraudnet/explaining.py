@@ -54,13 +54,10 @@ def _wording_values(network: DFFraudNet, detector: "Detector", inputs: Batch) ->
     values = shapley_values(action, now["wording"], torch.cat(snapshots, dim=1))
     if "action" not in network.shortcuts:
         return values
-    return (
-        values
-        + (
-            now["wording"]
-            * network.shortcuts["action"].split(list(detector.widths.values()))[list(now).index("wording")]
-        ).numpy()
+    terms = network.shortcuts["action"](torch.cat(list(now.values()), dim=1)).split(
+        list(detector.widths.values()), dim=1
     )
+    return values + terms[list(now).index("wording")].numpy()
 
 
 def _trajectory(network: DFFraudNet, model: "Model", inputs: Batch) -> Arrays:
@@ -68,7 +65,7 @@ def _trajectory(network: DFFraudNet, model: "Model", inputs: Batch) -> Arrays:
     states = torch.cat(network.states(inputs), dim=2)
     logits = network.heads["motive"](states)[..., 0]
     if "motive" in network.shortcuts:
-        logits += network.running_means(inputs) @ network.shortcuts["motive"]
+        logits += network.running_terms(inputs)
     moved = states.diff(dim=1, prepend=torch.zeros_like(states[:, :1])).norm(dim=2)
     curves = {"motive_by_year": model.calibrated(logits), "state_change_by_year": moved}
     return {name: torch.where(inputs["reported"] > 0, curve, torch.nan).numpy() for name, curve in curves.items()}

@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from shared.detectors.df_fraudnet.settings import Settings
 from shared.detectors.interface import Batch
+from shared.detectors.shortcut import Shortcut
 from shared.features.statements.layout import side_for
 
 SEQUENCES = ("financial", "wording")
@@ -74,8 +75,8 @@ class DFFraudNet(nn.Module):
         )
         self.alpha = nn.Parameter(torch.zeros(1)) if settings.fusion == "learned" and len(self.heads) == 2 else None
         read = {"action": sum(widths.values()) * bool(self.acute), "motive": sum(widths[name] for name in sequences)}
-        self.shortcuts = nn.ParameterDict(
-            {name: torch.zeros(size) for name, size in read.items() if size and settings.shortcut}
+        self.shortcuts = nn.ModuleDict(
+            {name: Shortcut(size) for name, size in read.items() if size and settings.shortcut}
         )
         self._sequences = sequences
 
@@ -124,16 +125,24 @@ class DFFraudNet(nn.Module):
             logits["action"].float(), logits["motive"].float(), 0.5 if self.alpha is None else self.motive_weight
         )
 
-    def logits(self, batch: Batch) -> dict[str, Tensor]:
+    def logits(self, batch: Batch, deep: dict[str, Tensor] | None = None) -> dict[str, Tensor]:
         """Each module's, of shape (samples,)."""
-        now = this_year(batch, self._widths)
-        features = {"action": self.snapshots(now), "motive": [states[:, -1] for states in self.states(batch)]}
-        features["fused"] = features["action"] + features["motive"]
-        logits = {name: head(torch.cat(features[name], dim=1))[:, 0] for name, head in self.heads.items()}
-        for name, weights in self.shortcuts.items():
-            values = torch.cat(list(now.values()), dim=1) if name == "action" else self.running_means(batch)[:, -1]
-            logits[name if name in logits else "fused"] += values @ weights
+        logits = dict(deep or self.deep_logits(batch))
+        for name, shortcut in self.shortcuts.items():
+            if name == "action":
+                term = shortcut(torch.cat(list(this_year(batch, self._widths).values()), dim=1)).sum(dim=1)
+            else:
+                term = self.running_terms(batch)[:, -1]
+            key = name if name in logits else "fused"
+            logits[key] = logits[key] + term
         return logits
+
+    def deep_logits(self, batch: Batch) -> dict[str, Tensor]:
+        """Without the shortcuts."""
+        last_states = [states[:, -1] for states in self.states(batch)]
+        features = {"action": self.snapshots(this_year(batch, self._widths)), "motive": last_states}
+        features["fused"] = features["action"] + features["motive"]
+        return {name: head(torch.cat(features[name], dim=1))[:, 0] for name, head in self.heads.items()}
 
     def snapshots(self, now: Batch) -> list[Tensor]:
         return [encoder(_joined(now, names)) for names, encoder in self.acute.items()]
@@ -147,12 +156,13 @@ class DFFraudNet(nn.Module):
         front, back = moving * reported[:, None], moving.transpose(1, 2)
         return [back @ lstm(front @ _joined(batch, names))[0] for names, lstm in self.chronic.items()]
 
-    def running_means(self, batch: Batch) -> Tensor:
-        """Of the sequences, over the years reported so far: (samples, years, features)."""
-        reported = _reported(batch)[..., None]
-        return (_joined(batch, "+".join(self._sequences)) * reported).cumsum(dim=1) / reported.cumsum(dim=1).clamp_min(
-            1
+    def running_terms(self, batch: Batch) -> Tensor:
+        """The motive's shortcut, as its mean over the years reported so far: (samples, years)."""
+        reported, terms = (
+            _reported(batch),
+            self.shortcuts["motive"](_joined(batch, "+".join(self._sequences))).sum(dim=2),
         )
+        return (terms * reported).cumsum(dim=1) / reported.cumsum(dim=1).clamp_min(1)
 
 
 def this_year(batch: Batch, modalities: Mapping[str, int]) -> Batch:

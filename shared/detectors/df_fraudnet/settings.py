@@ -45,6 +45,8 @@ class Settings(StatementSettings):
     def paper(cls) -> dict[str, Any]:
         return {
             "detector.width": 1.0,
+            "detector.shortcut": False,
+            "statements.scaling": "standard",
             "statements.kept-ratios": 576,
             "statements.saturation": 1.28,
             "strategy.name": "fedavg",

@@ -37,6 +37,12 @@ class Detector(StatementDetector):
             sum(len(_TONE) if name == "wording" else width for name, width in self._widths.items() if width)
         )
 
+    @property
+    def graph_inputs(self) -> dict[str, list[str]]:
+        encoding = self.encoding
+        books = {"books": encoding.columns.financial} if encoding.kept else {}
+        return books | {name: encoding.other_names[name] for name in encoding.places}
+
     def arrange(self, correlations: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return chain(correlations)
 
@@ -74,16 +80,17 @@ class Detector(StatementDetector):
         return [Stage("sfg-2dcnn", [Objective(self.loss)], self.batches.draw)]
 
     def loss(self, network: SpatialNetwork, batch: Batch) -> Tensor:
-        return (self._focal(network, batch) * batch["weight"]).mean()
+        deep = network.deep_logits(batch)
+        fit = (self._focal(deep + network.linear_term(batch), batch) * batch["weight"]).mean()
+        return fit + self.prior([network.shortcut] if network.shortcut else [], deep, batch)
 
     def sample_losses(self, network: SpatialNetwork, batch: Batch) -> Tensor:
-        # At the start a focal gradient is a fraction of the clipping bound, which sets the noise.
-        return self._focal(network, batch) * 2 ** (1 + self.settings.focal_gamma)
+        return self._focal(network(batch), batch)
 
-    def _focal(self, network: SpatialNetwork, batch: Batch) -> Tensor:
-        return focal_losses(
-            network(batch), batch["label"], gamma=self.settings.focal_gamma, alpha=self.settings.focal_alpha
-        )
+    def _focal(self, logits: Tensor, batch: Batch) -> Tensor:
+        """Scaled to start level with a cross-entropy, so that the priors and the clipping bound mean the same."""
+        gamma, alpha = self.settings.focal_gamma, self.settings.focal_alpha
+        return 2 ** (1 + gamma) * focal_losses(logits, batch["label"], gamma=gamma, alpha=alpha)
 
     def risk(self, network: SpatialNetwork, batch: Batch, facts: Arrays) -> Tensor:
         return network(batch)

@@ -1,6 +1,7 @@
 """The spatial detector. At a `width` of 1, with no positions or shortcut, it is the paper's Table 4."""
 
 from itertools import pairwise
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -8,9 +9,15 @@ from torch.nn import functional
 
 from shared.detectors.interface import Batch
 from shared.detectors.sfg_2dcnn.settings import Settings
+from shared.detectors.shortcut import Shortcut
 
 _CHANNELS = (64, 64, 128, 128, 192, 192)
 _DILATED_LAYER = 3
+
+
+def _spacing(kernel: int, dilation: int) -> dict[str, Any]:
+    """The image keeps its size. ONNX Runtime needs a dilated layer's padding as a number."""
+    return {"dilation": dilation, "padding": "same" if dilation == 1 else kernel - 1}
 
 
 class SpatialNetwork(nn.Module):
@@ -22,7 +29,7 @@ class SpatialNetwork(nn.Module):
         self.layers = nn.ModuleList(
             nn.Linear(before, after)
             if settings.network == "mlp"
-            else convolution(before, after, settings.kernel, padding="same", dilation=1 + (index == _DILATED_LAYER))
+            else convolution(before, after, settings.kernel, **_spacing(settings.kernel, 1 + (index == _DILATED_LAYER)))
             for index, (before, after) in enumerate(pairwise([self._shape[0], *sizes]))
         )
         for layer in self.layers:  # torch's own start lets a signal fade over six layers with no normalisation
@@ -30,10 +37,16 @@ class SpatialNetwork(nn.Module):
         placed = settings.positions and settings.network != "mlp"
         self.positions = nn.Parameter(0.5 * torch.randn(sizes[0], *self._shape[1:])) if placed else None
         self.activation, self.dropout, self.head = nn.ReLU(), nn.Dropout(settings.dropout), nn.Linear(sizes[-1], 1)
-        self.shortcut = nn.Parameter(torch.zeros(side * side)) if settings.shortcut else None
+        self.shortcut = Shortcut(side * side) if settings.shortcut else None
 
     def forward(self, batch: Batch) -> Tensor:
         """Logits of shape (samples,), from `pixels` of shape (samples, side x side)."""
+        return self.deep_logits(batch) + self.linear_term(batch)
+
+    def linear_term(self, batch: Batch) -> Tensor | float:
+        return self.shortcut(batch["pixels"]).sum(dim=1) if self.shortcut else 0.0
+
+    def deep_logits(self, batch: Batch) -> Tensor:
         maps = self.layers[0](batch["pixels"].view(-1, *self._shape))
         maps = maps if self.positions is None else maps + self.positions
         if maps.is_cuda and maps.dim() == 4:
@@ -41,8 +54,7 @@ class SpatialNetwork(nn.Module):
         for layer in self.layers[1:]:
             maps = layer(maps.relu())
         maps = self.activation(maps)
-        logits = self.head(self.dropout(maps.flatten(2).mean(dim=2) if maps.dim() > 2 else maps))[:, 0]
-        return logits if self.shortcut is None else logits + batch["pixels"] @ self.shortcut
+        return self.head(self.dropout(maps.flatten(2).mean(dim=2) if maps.dim() > 2 else maps))[:, 0]
 
 
 def focal_losses(logits: Tensor, labels: Tensor, *, gamma: float, alpha: float) -> Tensor:

@@ -16,7 +16,7 @@ class Settings(StatementSettings):
     """Put correlated ratios and related modalities side by side, or anywhere."""
     kernel: int = Field(3, ge=1, le=9)
     """The side of a convolution's kernel."""
-    positions: bool = True
+    positions: bool = False
     """Learn an embedding of each pixel's place, which the final average would otherwise forget."""
     dropout: float = Field(0.3, ge=0, lt=1)
     """Before the last layer."""
@@ -27,7 +27,7 @@ class Settings(StatementSettings):
 
     @classmethod
     def defaults(cls) -> dict[str, Any]:
-        return super().defaults() | {"statements.years": 1, "training.adam-epsilon": 0.0001}
+        return super().defaults() | {"statements.years": 1}
 
     @classmethod
     def sized(cls, frauds: int, *, gpu: bool) -> dict[str, Any]:
@@ -37,7 +37,8 @@ class Settings(StatementSettings):
     def paper(cls) -> dict[str, Any]:
         return {
             "detector.width": 1.0,
-            "detector.positions": False,
+            "detector.shortcut": False,
+            "statements.scaling": "standard",
             "features.text-size": 768,
             "statements.kept-ratios": 134,
             "strategy.name": "fedavg",

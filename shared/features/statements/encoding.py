@@ -7,6 +7,7 @@ from torch import Tensor
 
 from shared.errors import InputError
 from shared.features.blocks import in_blocks
+from shared.features.evidence import on_curves
 from shared.features.scaling import standardised, zero_filled
 from shared.features.statements.columns import StatementColumns
 from shared.features.statements.pool import RatioPool
@@ -30,6 +31,7 @@ class StatementEncoding:
         self.study, self.columns = study, StatementColumns(study)
         self.pool = RatioPool(self.columns, study.statements.max_items)
         self.kept = min(study.statements.kept_ratios, self.pool.size)
+        self.ranked = study.statements.scaling == "rank" and study.privacy.epsilon is None
         self.has_history = bool(study.data.entities and study.data.time)
         self.years = study.statements.years if self.has_history else 1
         seen = set(study.statements.modalities) if self.columns.text else set()
@@ -95,16 +97,21 @@ class StatementEncoding:
         """The same on the consortium's scale. NaN means missing."""
         return in_blocks(lambda batch: standardised(self.ratios(batch, facts, chosen), facts, chosen), samples)
 
-    def encoded(self, batch: Batch, facts: Arrays) -> Batch:
-        """Standard deviations from the mean, as far as `saturation`. A missing value is 0, which is mid-gray."""
-        raw = {name: (batch[name], place) for name, place in self.places.items()}
+    def standard(self, batch: Batch, facts: Arrays) -> Batch:
+        """Each modality's features, in standard deviations from the mean. NaN means missing."""
+        found = {}
         if self.kept:
-            raw["financial"] = self.pool.values(batch["books"], facts["items"], facts["ratios"]), facts["ratios"]  # type: ignore[assignment]
-        reach = self.study.statements.saturation
-        return {
-            name: zero_filled(standardised(values, facts, which)).clamp(-reach, reach)
-            for name, (values, which) in raw.items()
-        }
+            found["financial"] = standardised(
+                self.pool.values(batch["books"], facts["items"], facts["ratios"]), facts, facts["ratios"]
+            )
+        return found | {name: standardised(batch[name], facts, place) for name, place in self.places.items()}
+
+    def encoded(self, batch: Batch, facts: Arrays) -> Batch:
+        """As far as `saturation`. A missing value is 0, which is mid-gray."""
+        found, reach = self.standard(batch, facts), self.study.statements.saturation
+        if self.ranked:
+            found = {name: on_curves(values, facts[f"ranks of {name}"]) for name, values in found.items()}
+        return {name: zero_filled(values).clamp(-reach, reach) for name, values in found.items()}
 
     def names(self, facts: Arrays) -> dict[str, list[str]]:
         """Of the features in each modality that the study has."""

@@ -41,7 +41,7 @@ class RatioPool:
     def values(self, books: Tensor, items: np.ndarray, chosen: np.ndarray) -> Tensor:
         """From (samples, years + 1, columns) to (samples, years, chosen). NaN for missing, as for candidate -1."""
         books = torch.cat([books, torch.full_like(books[..., :1], torch.nan)], dim=-1)
-        now, last, nothing = books[:, 1:], books[:, :-1], books.shape[-1] - 1
+        now, last, nothing = books[:, 1:], books[:, :-1], len(self._columns.financial)
         column = np.where(items < 0, nothing, items)
         kind, place = self._placed(np.where(chosen < 0, self._ends[0], chosen))
         place = np.where(chosen < 0, nothing, place)

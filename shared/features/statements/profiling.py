@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from shared.features.blocks import tensor_blocks
-from shared.features.scaling import MAX_SQUASHED, MIDDLES, Scaling, squashed, zero_filled
+from shared.features.evidence import BINS, positions
+from shared.features.scaling import MAX_SQUASHED, MIDDLES, Scaling, bands, count_cells, squashed, zero_filled
 from shared.features.statements.encoding import StatementEncoding
 from shared.sums.release import Arrays, Declared, Release, bounded_sum
 from shared.sums.survey import Survey
@@ -56,7 +57,7 @@ class LineItems(Survey[Arrays]):
         usable &= np.isin(places, np.unique(counts, axis=0, return_index=True)[1])
         items = best(present, np.where(usable, places, -1), self._encoding.pool.slots)
         mean_size = np.append(counts @ np.abs(MIDDLES) / np.maximum(present, 1), np.inf)
-        return {"items": items[np.argsort(mean_size[items], kind="stable")]}
+        return {"items": items[np.argsort(mean_size[items], kind="stable")]} | bands(counts)
 
 
 class Ranges(Survey[Arrays]):
@@ -116,3 +117,32 @@ class Moments(Survey[Arrays]):
         scatter = rows * squares - sums**2
         spreads = np.sqrt(scatter * (scatter > _LEAST_VARIANCE * rows**2) * frauds * (rows - frauds))
         return (rows * fraud_sum - frauds * sums) / np.where(spreads > 0, spreads, np.inf)
+
+
+class Ranks(Survey[Arrays]):
+    """Each kept feature's distribution, as a curve from a standard value to a rank with a spread of 1."""
+
+    def __init__(self, encoding: StatementEncoding) -> None:
+        self._encoding = encoding
+        sizes = {"financial": encoding.kept} | {name: len(own) for name, own in encoding.other_names.items()}
+        arrays = {name: Declared((size, BINS + 1), sensitivity=size**0.5) for name, size in sizes.items() if size}
+        self.release = Release("ranks", arrays, budget_share=0.05)
+
+    def answer(self, subject: Arrays, facts: Arrays) -> Arrays:
+        def of(batch: dict[str, Any]) -> Arrays:
+            now = {
+                name: each[:, -1] if each.dim() == 3 else each
+                for name, each in self._encoding.standard(batch, facts).items()
+            }
+            return {name: count_cells(positions(values).round().numpy(), BINS + 1) for name, values in now.items()}
+
+        return _added(map(of, tensor_blocks(subject)))
+
+    def conclude(self, total: Arrays, facts: Arrays) -> Arrays:
+        def curves(counts: np.ndarray) -> np.ndarray:
+            ranks = (counts.cumsum(axis=1) - counts / 2 - counts.sum(axis=1, keepdims=True) / 2) / np.maximum(
+                counts.sum(axis=1, keepdims=True), 1
+            )
+            return np.pad(12**0.5 * ranks, ((0, 0), (0, 1))).astype(np.float32)
+
+        return {f"ranks of {name}": curves(counts[:, :BINS]) for name, counts in total.items()}

@@ -7,7 +7,7 @@ import numpy as np
 from shared.detectors.interface import FRAUD_ODDS
 from shared.features.scaling import MAX_STANDARD
 from shared.features.statements.encoding import StatementEncoding
-from shared.features.statements.profiling import LineItems, Moments, Ranges, best, screened
+from shared.features.statements.profiling import LineItems, Moments, Ranges, Ranks, best, screened
 from shared.seeds import stream
 from shared.sums.release import Arrays, Declared, Release, bounded_sum
 from shared.sums.scores import sigmoid
@@ -29,7 +29,7 @@ def statement_surveys(encoding: StatementEncoding, arranging: Arranging) -> list
     if kept < finalists:  # two of Newton's steps to fit, and two that also eliminate
         sizes = (finalists, finalists, finalists, (finalists + kept) // 2, kept)
         surveys += [Elimination(encoding, step, *sizes[step : step + 2]) for step in range(len(sizes) - 1)]
-    return [*surveys, Correlations(encoding, arranging)]
+    return [*surveys, Correlations(encoding, arranging), *[Ranks(encoding)] * encoding.ranked]
 
 
 def _screened_rows(encoding: StatementEncoding, samples: Arrays, facts: Arrays) -> tuple[np.ndarray, np.ndarray]:

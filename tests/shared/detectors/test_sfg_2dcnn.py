@@ -69,7 +69,7 @@ def test_each_pixel_holds_the_feature_that_it_is_named_for(firms_consortium, fir
         model.explain(samples).views["activation"].names,
         model.detector.encode(samples, model.facts)["pixels"],
     )
-    assert (np.diff(pixels[:, names.index("staff_turnover")]) > 0).all()
+    assert np.corrcoef(pixels[:, names.index("staff_turnover")], rows.staff_turnover)[0, 1] > 0.98
     assert not pixels[:, [index for index, name in enumerate(names) if "wording" in name or "text" in name]].any()
     in_order = (
         names[16] == "wording: negative" and names[23] == "unemployment_rate" and names[39] == "meaning of the text"

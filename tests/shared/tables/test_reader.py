@@ -80,7 +80,7 @@ def test_parquet_keeps_long_identifiers_and_a_named_index(read):
         (",".join(f"c{n}" for n in range(2_001)) + "\n", "t.csv", "limit is 2,000"),
         (b"PAR1 and no more", "t.parquet", "cut off"),
         (gzip.compress(CLEAN.encode())[:-12], "t.csv.gz", "cut off"),
-        (b"PK\x03\x04", "t.xlsx", "as CSV"),
+        (b"PK\x03\x04", "t.xlsx", "no spreadsheet"),
     ],
     ids=lambda value: value[:30] if isinstance(value, str) else "bytes",
 )

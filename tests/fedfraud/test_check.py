@@ -1,0 +1,62 @@
+import tomllib
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import fedfraud
+
+
+def test_check_drafts_a_study_that_runs_and_simulate_gives_the_same_warnings(command, payments, tmp_path):
+    late = payments.time > payments.time.quantile(0.88)
+    rows = payments.assign(fraud=payments.fraud * ~late, row=np.arange(len(payments)))
+    rows = rows.assign(scenario=rows.fraud * (1 + rows.row % 3), reported=rows.time.where(rows.fraud == 1))
+    pd.concat([rows, rows[-3:]]).assign(row=np.arange(len(rows) + 3)).to_csv("export.csv", index=False)
+    status, said = command("check export.csv --out study.toml")
+    warnings = [line.removeprefix("Warning: ") for line in said.splitlines() if line.startswith("Warning")]
+    assert status == 0 and [each.split()[0] for each in warnings] == ["'scenario'", "'reported'", "'row'", "The"]
+    assert "latest labels may not be final" in warnings[-1]
+
+    assert tomllib.loads((tmp_path / "study.toml").read_text())["data"] == {
+        **{"label": "fraud", "time": "time", "amount": "amount"},
+        **{"entities": ["customer", "terminal"], "ignore": ["scenario", "reported", "row"]},
+    }
+    assert "3 rows repeat an earlier one" in command("check export.csv --study study.toml")[1]
+    quick = "--rounds 1 --baselines none --set workers=1"
+    assert command(f"simulate study.toml {quick}")[0] == 0
+    said = command(f"simulate study.toml --ignore bank {quick}")[1]
+    assert all(each in said for each in warnings)
+
+
+def test_clean_files_raise_no_warning_and_statements_get_their_detector(command, payments, firms):
+    payments.to_parquet("payments.parquet")
+    firms.to_csv("firms.csv", index=False)
+    assert "Nothing looks wrong" in command("check payments.parquet")[1]
+    said = command("check firms.csv")[1]
+    assert "Nothing looks wrong" in said and 'name = "df-fraudnet"' in said and '"firm"' in said
+
+
+def test_a_workbook_scores_as_a_frame_does(card_run, payments, tmp_path):
+    model, rows, path = fedfraud.load(card_run), payments[:300], tmp_path / "book.xlsx"
+    with pd.ExcelWriter(path) as book:
+        pd.DataFrame([["Payments, March"]]).to_excel(book, sheet_name="Rows", header=False, index=False)
+        rows.iloc[:, ::-1].rename(columns=str.upper).to_excel(
+            book, sheet_name="Rows", startrow=2, startcol=1, index=False
+        )
+        rows.astype({"amount": object}).assign(amount=[1.5, "many"] * 150).to_excel(book, sheet_name="Bad", index=False)
+    with pytest.raises(fedfraud.InputError, match="several sheets: Rows, Bad"):
+        model.score(path)
+    assert model.score(path, sheet="Rows").equals(model.score(rows))
+    with pytest.raises(fedfraud.InputError, match="row 3 of the sheet: 'many'"):
+        model.score(path, sheet="Bad")
+    path.write_bytes(path.read_bytes()[:2_000])
+    with pytest.raises(fedfraud.InputError, match="damaged"):
+        model.score(path)
+
+
+def test_serial_dates_are_read_as_dates_or_asked_about(card_run, payments, command):
+    model, rows = fedfraud.load(card_run), payments[:2_000]
+    serial = rows.assign(time=(rows.time - pd.Timestamp("1899-12-30")) / pd.Timedelta(days=1))
+    assert model.score(serial).equals(model.score(rows))
+    serial.to_csv("serial.csv", index=False)
+    assert "--set time-kind=date" in command("simulate --data serial.csv --label fraud --time time")[1]
