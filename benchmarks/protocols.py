@@ -10,6 +10,8 @@ from typing import Any
 
 import pandas as pd
 
+from benchmarks.planting import planted
+
 Settings = dict[str, Any]
 
 
@@ -86,12 +88,44 @@ def ashare(folder: Path, *, tuning: bool = False) -> tuple[pd.DataFrame, Setting
     }
 
 
+_UNSUPERVISED = {"detector": "mf-gan", "use-labels": False, "banks": 4}
+
+
+def skab(folder: Path, *, tuning: bool = False) -> tuple[pd.DataFrame, Settings]:
+    """The first 400 rows of each labelled series train, and the rest test."""
+    table = read(folder, "skab.parquet", "skab.csv").dropna(subset="anomaly").sort_values(["series", "datetime"])
+    table = table.assign(step=table.groupby("series").cumcount()).drop(columns=["datetime", "changepoint"])
+    return table, _UNSUPERVISED | {"label": "anomaly", "time": "step", "entities": ["series"], "test-from": 400}
+
+
+def msl(folder: Path, *, tuning: bool = False) -> tuple[pd.DataFrame, Settings]:
+    """Each channel's published training stretch ends at step 0, where its test stretch starts."""
+    table = read(folder, "nasa_msl.parquet", "nasa_msl.csv")
+    training = table["t"].where(table["split"] == "train")
+    table["t"] -= (training.groupby(table["chan_id"]).transform("max") + 1).astype(int) * training.notna()
+    return table.drop(columns="split"), _UNSUPERVISED | {
+        "label": "anomaly",
+        "time": "t",
+        "entities": ["chan_id"],
+        "test-from": 0,
+    }
+
+
+def payments(folder: Path, *, tuning: bool = False) -> tuple[pd.DataFrame, Settings]:
+    table = planted(read(folder, "corporate_payments_2010.parquet", "corporate_payments_2010.csv"))
+    roles = {"label": "planted", "time": "Date", "amount": "Amount", "entities": ["VendorNum"], "reference": "InvNum"}
+    return table[table["Date"] < table["Date"].quantile(0.8)] if tuning else table, _UNSUPERVISED | roles
+
+
 PROTOCOLS: dict[str, Callable[..., tuple[pd.DataFrame, Settings]]] = {
     "ulb": ulb,
     "handbook": handbook,
     "handbook-by-customer": lambda folder, **options: handbook(folder, by="CUSTOMER_ID", **options),
     "sales": sales,
     "ashare": ashare,
+    "skab": skab,
+    "msl": msl,
+    "payments": payments,
 }
 
 

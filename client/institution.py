@@ -137,12 +137,14 @@ class Institution:
     def _update(self, request: Request, network: nn.Module) -> Arrays:
         assert request.weights is not None
         study, options = request.plan.study, request.options
-        stage, round_ = options["stage"], options["server-round"]
-        validation = self._histogram(request, Part.VALIDATION, COARSE_BINS)
+        stages, stage, round_ = request.plan.detector.stages(), options["stage"], options["server-round"]
+        # Without labels, or before the last stage, a round has nothing to be judged by.
+        judged = study.supervised and stage == len(stages) - 1
+        validation = self._histogram(request, Part.VALIDATION, COARSE_BINS) if judged else np.zeros((2, COARSE_BINS))
         samples = self._training_inputs(request)
         loss = train(
             network,
-            request.plan.detector.stages()[stage],
+            stages[stage],
             samples,
             study.training,
             stream(study.seed, "train", self.name, stage, round_),

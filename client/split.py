@@ -26,10 +26,15 @@ Samples = dict[Part, Arrays]
 """For each part, the detector's samples, with each one's `label` and `row` in the table."""
 
 
+def labels_of(table: pd.DataFrame, study: Study) -> np.ndarray:
+    labels = table[study.data.label].to_numpy() if study.data.label else np.zeros(len(table), np.float32)
+    return labels if study.detector.needs_labels else np.nan_to_num(labels)
+
+
 def split_rows(table: pd.DataFrame, study: Study, member: str) -> np.ndarray:
     """Each row's `Part`. Rows with no label can shape the encoding, but never validate or test."""
     contract, split = study.data, study.split
-    labels = table[contract.label].to_numpy()
+    labels = labels_of(table, study)
     rng = stream(study.seed, "split", member)
     parts = np.full(len(table), Part.TRAIN, np.int8)
 
@@ -38,7 +43,7 @@ def split_rows(table: pd.DataFrame, study: Study, member: str) -> np.ndarray:
 
     def sample(share: float, *, lowest: bool) -> np.ndarray:
         if draws is None:
-            return _stratified(labels, parts == Part.TRAIN, share, rng)
+            return _stratified(labels * study.supervised, parts == Part.TRAIN, share, rng)
         return (parts == Part.TRAIN) & (draws < share if lowest else draws >= 1 - share)
 
     if contract.time:
@@ -63,7 +68,9 @@ def split_rows(table: pd.DataFrame, study: Study, member: str) -> np.ndarray:
 def learnable_labels(table: pd.DataFrame, study: Study, parts: np.ndarray) -> np.ndarray:
     """The labels, less the earlier frauds of each case that reaches the test rows: nobody knew of those yet."""
     contract = study.data
-    labels = table[contract.label].to_numpy()
+    labels = labels_of(table, study)
+    if not study.supervised:
+        return labels * (parts == Part.TEST)
     if not contract.case:
         return labels
     # Cases are told apart by entity, so that one entity's rows never change another's labels.

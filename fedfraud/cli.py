@@ -130,6 +130,7 @@ def _add_generator(kind: str, description: str) -> None:
 
 _add_generator("transactions", "Card payments with stolen cards, card testing and compromised terminals.")
 _add_generator("statements", "Firms' annual statements, with chronic and acute schemes, indicators and text.")
+_add_generator("ledger", "Balanced journal entries, with five named schemes.")
 
 
 def main() -> None:

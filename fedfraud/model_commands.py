@@ -145,6 +145,8 @@ def serve(
         raise InputError(
             "This model reads files that its rows name, which a caller must not choose. Use fedfraud score."
         )
+    if model.detector.block_rows is None:
+        raise InputError("This model has no --entity, so a row's history is the whole file. Use fedfraud score.")
     held = LiveHistory(model)
     if history:
         held.add(reading.conformed(next(reading.blocks(history, None))))

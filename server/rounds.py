@@ -55,7 +55,12 @@ def epoch_steps(settings: Training, *, rows: float, frauds: float, members: int)
 def pace(study: Study, *, normal: float, frauds: float, members: int) -> dict[str, float]:
     """What members are told about a round's size, from the consortium's training rows."""
     if study.privacy.epsilon is None:
-        steps = epoch_steps(study.training, rows=normal + frauds, frauds=frauds, members=members)
+        steps = epoch_steps(
+            study.training,
+            rows=normal + frauds,
+            frauds=frauds if study.detector.needs_labels else math.inf,
+            members=members,
+        )
         return {"steps": steps, "rows": normal + frauds}
     # Clipping would undo class weights, so classes are balanced by sampling. The counts are noisy, and so public.
     rate, frauds = study.privacy.sampling_rate, max(frauds, _FEWEST_ASSUMED_FRAUDS)
@@ -67,20 +72,21 @@ def pace(study: Study, *, normal: float, frauds: float, members: int) -> dict[st
 
 def train(grid: SummingGrid, start: Request, pace: dict[str, float], progress: Progress) -> Trained:
     """Run every stage in turn. The kept round is one of the last stage's."""
-    for stage in range(len(start.plan.detector.stages())):
-        options = {"stage": stage, **pace}
-        trained = _train_stage(grid, replace(start, question=TRAIN, options=options), progress)
+    stages = start.plan.detector.stages()
+    for stage in range(len(stages)):
+        options, task = {"stage": stage, **pace}, "Training" + f" the {stages[stage].name}" * (len(stages) > 1)
+        trained = _train_stage(grid, replace(start, question=TRAIN, options=options), task, progress)
         start = trained.model
     return trained
 
 
-def _train_stage(grid: SummingGrid, model: Request, progress: Progress) -> Trained:
+def _train_stage(grid: SummingGrid, model: Request, task: str, progress: Progress) -> Trained:
     settings = model.plan.study.training
     strategy, model = build_strategy(model.plan.study.strategy, len(grid.roster)), _fitted(grid, model)
     curve: list[dict[str, Any]] = []
     best: _Candidate | None = None
     late: Any = 0.0
-    progress.step("Training", 0, settings.rounds)
+    progress.step(task, 0, settings.rounds)
     for number in range(1, settings.rounds + 1):
         aggregate = run_round(strategy, grid, model, number)
         total = aggregate.total.arrays
@@ -108,12 +114,12 @@ def _train_stage(grid: SummingGrid, model: Request, progress: Progress) -> Train
             late = late + aggregate.weights
         stalled = number - 1 - best.round if best else 0
         if settings.patience and stalled >= settings.patience:
-            progress.step("Training", settings.rounds, settings.rounds)
+            progress.step(task, settings.rounds, settings.rounds)
             break
         if settings.schedule == "plateau" and stalled and not stalled % _PLATEAU_ROUNDS:
             share = max(model.options.get("rate-share", 1.0) / 2, _LEAST_RATE_SHARE)
             model = replace(model, options=model.options | {"rate-share": share})
-        progress.step("Training", number, settings.rounds)
+        progress.step(task, number, settings.rounds)
     if model.plan.budget:  # the mean of the later rounds has less noise than any one, and costs nothing
         model = replace(model, weights=np.asarray(late / (settings.rounds - settings.rounds // 2), np.float32))
 

@@ -66,6 +66,8 @@ def carry_out(grid: Grid, plan: Plan, roster: Roster, progress: Progress, checkp
     trained = train(consortium, start, pace(study, normal=normal, frauds=frauds, members=members), progress)
     assert trained.model.weights is not None
     calibration = Calibration.fit(trained.validation, study.evaluation)
+    if not (study.detector.needs_labels or trained.validation.frauds):
+        calibration = calibration.centred()
     model = Model(
         plan.detector,
         set_weights(network, trained.model.weights),
@@ -97,6 +99,8 @@ def _census(consortium: SummingGrid, plan: Plan, progress: Progress) -> np.ndarr
     if plan.budget:
         return census
     (normal, frauds), validation, test = census
+    if not plan.study.detector.needs_labels and normal:
+        return census
     if not (normal and frauds):
         raise InputError(
             f"The training rows hold no {'normal rows' if frauds else 'frauds'}, so there is nothing to learn from. "
@@ -125,4 +129,4 @@ def _evaluate(consortium: SummingGrid, trained: Trained, test: RiskHistogram, ca
         if survey.release.name in plan.releases:
             total = consortium.ask(replace(trained.model, question=survey.release.name)).arrays
             figures |= as_figures(survey.conclude(total, unpack_facts(trained.model.facts)))
-    return figures
+    return figures if plan.study.data.label else {key: figures[key] for key in ("test_rows", "alerts")}

@@ -139,6 +139,12 @@ def _candidates(study: Study, holder: Institution) -> list[_Candidate]:
     samples = holder.samples(plan_for(study.for_members()))
     training = labelled(samples[Part.TRAIN])
     if len(np.unique(training["label"])) < 2:
+        if len(training["label"]) and not study.detector.needs_labels:
+            return [
+                _Candidate(
+                    "network", embedded.run(without_privacy(study), [holder], Progress(), processes=1).model.risks
+                )
+            ]
         return [_Candidate("none", lambda samples: np.full(len(samples["label"]), -10, np.float32))]
     # A consortium of one is plain training, with an encoding of its own.
     study = without_privacy(study)

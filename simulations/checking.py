@@ -87,6 +87,7 @@ def _guesses(table: Table, stated: Contract) -> dict[str, Any]:
             ),
         ),
         ("amount", _AMOUNT, lambda name: kind(name) == "numeric"),
+        ("reference", r"^inv(oice)?[ _]?(n|id|$)", lambda name: distinct[name] > 20),
         ("case", _CASE, lambda name: table[name].values.null_count > rows / 2),
     ):
         if getattr(stated, role) is None and (chosen := take(pattern, fits)):
@@ -137,7 +138,7 @@ def _strange_labels(table: Table, name: str, contract: Contract) -> list[str]:
 
 def _profile(table: Table, contract: Contract) -> list[list[str]]:
     roles = {name: kind for kind in (*LISTS, "ignore", "entities") for name in getattr(contract, kind)}
-    roles |= {getattr(contract, role): role for role in ("label", "time", "amount", "case")}
+    roles |= {getattr(contract, role): role for role in ("label", "time", "amount", "case", "reference")}
     rows = [["Column", "Read as", "Empty", "Distinct", "For example"]]
     for name in table.names:
         try:

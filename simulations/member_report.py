@@ -18,7 +18,7 @@ from shared.reports.card import REPEAT, fingerprint, write_card
 from shared.reports.explained import explained_sections
 from shared.reports.page import Section, write_page
 from shared.reports.sections import alerts_section, breakdown_sections
-from shared.reports.synthesis import synthesis_section
+from shared.reports.synthesis import synthesis_section, write_synthetic_entries
 from shared.reports.wording import METRICS_FORMAT, comparison_table, shown, stated_privacy
 from shared.storage import write_atomically
 from shared.sums.scores import RiskHistogram
@@ -48,7 +48,9 @@ def write_member_report(member: Member, folder: Path) -> str:
     if study.training.fine_tune_epochs and (tuned := fine_tune(model, bank.samples(plan), bank.name)):
         replace(tuned, mapping=model.mapping).save(folder / "fine-tuned")
         findings.append("A copy that was fine-tuned on our rows did better on validation rows. It is in fine-tuned/.")
-    made = folder / SYNTHESIS
+    made = [json.loads(path.read_bytes()) for path in folder.glob(SYNTHESIS)]
+    for record in made:
+        write_synthetic_entries(record, folder)
     curves = {"federated": test, "alone": RiskHistogram.of(alone.own_risks, labels)}
     write_card(folder, model, metrics, test, data=[fingerprint(member.data)], command=REPEAT)
     write_atomically(folder / "metrics.json", json.dumps(metrics, indent=2))
@@ -67,7 +69,7 @@ def write_member_report(member: Member, folder: Path) -> str:
             *([alerts_section(curves, model)] if test.frauds else []),
             *breakdown_sections(model.detector, metrics["federated"]),
             *explained_sections(model, *riskiest([bank], plan, [risks])),
-            *([synthesis_section(json.loads(made.read_bytes()))] if made.exists() else []),
+            *map(synthesis_section, made),
         ],
     )
     return findings[0]

@@ -7,7 +7,7 @@ into kinds, and deals each kind to the banks in shares drawn from a Dirichlet di
 import numpy as np
 import pandas as pd
 
-from client.split import in_training_period
+from client.split import in_training_period, labels_of
 from shared.errors import InputError
 from shared.features.measures import signed_log
 from shared.seeds import stream
@@ -56,7 +56,7 @@ def deal(table: pd.DataFrame, study: Study, banks: int) -> np.ndarray:
     # Kinds come from the training period where they can, so that later rows cannot move earlier ones.
     contract = study.data
     fitted = in_training_period(table[contract.time].to_numpy(), study) if contract.time else np.ones(len(table), bool)
-    fraud = table[contract.label].to_numpy() == 1
+    fraud = labels_of(table, study) == 1
     # An entity takes its kind from its first fraud, or else from its first row.
     order = np.lexsort((~fraud, ~fitted))
     typical = order[np.unique(unit[order], return_index=True)[1]]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from client.split import Part, in_training_period, split_rows
+from client.split import Part, in_training_period, labels_of, split_rows
 from shared.errors import InputError
 from shared.progress import Progress
 from shared.study.contract import DAY
@@ -20,7 +20,8 @@ _FEW_TIMES = 20  # with fewer distinct training times, the latest ones make a po
 
 
 def resolve(table: pd.DataFrame, study: Study, progress: Progress) -> Study:
-    _check_labels(table, study)
+    if study.detector.needs_labels:
+        _check_labels(table, study)
     if study.privacy.epsilon and study.data.time and not (study.split.test_from and study.split.validate_from):
         progress.note(
             "The simulator chose the split's dates, and takes them as public. Real banks agree on them first."
@@ -88,7 +89,7 @@ def _resolve_split(table: pd.DataFrame, study: Study) -> Study:
         ):
             raise InputError("A split by time needs a time column. Name it with --time.")
         return study
-    times = np.sort(table[contract.time].to_numpy()[table[contract.label].notna()])
+    times = np.sort(table[contract.time].to_numpy()[~np.isnan(labels_of(table, study))])
     span = f"The labelled rows run from {spell(times[0], contract)} to {spell(times[-1], contract)}."
     if (
         split.train_from
@@ -145,7 +146,7 @@ def _as_fold(times: np.ndarray, study: Study) -> Study:
 
 
 def training_frauds(table: pd.DataFrame, study: Study) -> int:
-    fraud = table[study.data.label].to_numpy() == 1
+    fraud = labels_of(table, study) == 1
     return int(
         (fraud & in_training_period(table[study.data.time].to_numpy(), study) if study.data.time else fraud).sum()
     )

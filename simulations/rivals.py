@@ -10,6 +10,7 @@ from client.institution import Institution
 from client.split import Part
 from shared.detectors.interface import as_batch
 from shared.detectors.weights import one_thread
+from shared.errors import InputError
 from shared.model import Model
 from shared.plan import plan_for
 from shared.progress import Progress
@@ -21,6 +22,7 @@ from shared.sums.release import Arrays
 from shared.sums.scores import RiskHistogram
 from shared.sums.survey import labelled
 from simulations.baselines import TREE_SETTINGS, TREES, Pool, measured
+from simulations.lstm_autoencoder import lstm_autoencoder
 
 Scorer = Callable[[np.ndarray], np.ndarray]
 
@@ -56,7 +58,39 @@ def _xgboost(rows: np.ndarray, labels: np.ndarray, seed: int) -> Scorer:
     return partial(booster.inplace_predict, predict_type="margin")
 
 
-_LEARNERS = {"logistic": _logistic, "svm": _svm, "forest": _forest, "xgboost": _xgboost}
+def _pca(rows: np.ndarray, labels: np.ndarray, seed: int) -> Scorer:
+    """Hotelling's T-squared on the leading components and the squared residual, each over its usual size."""
+    from sklearn.decomposition import PCA
+
+    model = PCA(0.85).fit(rows[labels == 0])
+
+    def statistics(rows: np.ndarray) -> np.ndarray:
+        inside = model.transform(rows)
+        residuals = rows - model.inverse_transform(inside)
+        return np.column_stack([(inside**2 / model.explained_variance_).sum(axis=1), (residuals**2).sum(axis=1)])
+
+    usual = statistics(rows[labels == 0]).mean(axis=0) + 1e-9
+    return lambda rows: np.log((statistics(rows) / usual).sum(axis=1) + 1e-9)
+
+
+def _neighbours(rows: np.ndarray, labels: np.ndarray, seed: int) -> Scorer:
+    from sklearn.neighbors import NearestNeighbors
+
+    known = stream(seed, "neighbours").permutation(rows[labels == 0])[: 5 * _KERNEL_ROWS]
+    index = NearestNeighbors(n_neighbors=min(20, len(known)), algorithm="brute").fit(known)
+    return lambda rows: np.log(index.kneighbors(rows)[0].mean(axis=1) + 1e-9)
+
+
+def _isolation_forest(rows: np.ndarray, labels: np.ndarray, seed: int) -> Scorer:
+    from sklearn.ensemble import IsolationForest
+
+    forest = IsolationForest(n_estimators=200, random_state=seed).fit(rows[labels == 0])
+    return lambda rows: -20 * forest.decision_function(rows)
+
+
+_SUPERVISED = {"logistic": _logistic, "svm": _svm, "forest": _forest, "xgboost": _xgboost}
+_LEARNERS = _SUPERVISED | {"pca": _pca, "neighbours": _neighbours, "isolation-forest": _isolation_forest}
+_OVER_TIME = {"lstm-autoencoder": lstm_autoencoder}
 
 
 @one_thread()
@@ -70,11 +104,14 @@ def measure_rivals(study: Study, banks: Sequence[Institution], model: Model, pro
     formulas = [detector.formulas(samples) for samples in held_out]
     risks = {name: [_with_gaps_filled(each[name]) for each in formulas] for name in formulas[0]}
     if names:
-        rows, labels = _training_rows(model, labelled(pool.samples(plan)[Part.TRAIN]))
-        matrices = [detector.flat(detector.encode(samples, model.facts)) for samples in held_out]
+        inputs = [_training_inputs(model, labelled(pool.samples(plan)[Part.TRAIN]))]
+        inputs += [detector.encode(samples, model.facts) for samples in held_out]
         for done, name in enumerate(names, start=1):
-            scorer = _LEARNERS[name](rows, labels, study.seed)
-            risks[name] = [scorer(matrix) if len(matrix) else np.empty(0) for matrix in matrices]
+            if name in _SUPERVISED and not inputs[0]["label"].any():
+                raise InputError(f"The rival {name} needs frauds to learn from, and this study trains without any.")
+            training, *others = map(detector.sequences if name in _OVER_TIME else detector.flat, inputs)
+            scorer = (_LEARNERS | _OVER_TIME)[name](training, inputs[0]["label"], study.seed)
+            risks[name] = [scorer(rows) if len(rows) else np.empty(0) for rows in others]
             progress.step("Rivals", done, len(names))
     return {
         name: measured(plan, pool, test, Calibration.fit(RiskHistogram.of(own, held_out[0]["label"]), study.evaluation))
@@ -82,10 +119,10 @@ def measure_rivals(study: Study, banks: Sequence[Institution], model: Model, pro
     }
 
 
-def _training_rows(model: Model, samples: Arrays) -> tuple[np.ndarray, np.ndarray]:
+def _training_inputs(model: Model, samples: Arrays) -> Arrays:
     inputs = as_batch(model.detector.encode(samples, model.facts, training=True) | {"label": samples["label"]})
     inputs = balanced(inputs, model.detector, model.facts, stream(model.study.seed, "balance"))
-    return model.detector.flat({name: tensor.numpy() for name, tensor in inputs.items()}), inputs["label"].numpy()
+    return {name: tensor.numpy() for name, tensor in inputs.items()}
 
 
 def _with_gaps_filled(risks: np.ndarray) -> np.ndarray:

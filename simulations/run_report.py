@@ -9,11 +9,18 @@ import numpy as np
 
 from client.fine_tuning import MIN_FRAUDS
 from client.site import SYNTHESIS
+from client.split import Part
 from shared.reports import charts
 from shared.reports.explained import explained_sections
 from shared.reports.page import Section, write_page
-from shared.reports.sections import alerts_section, breakdown_sections, rivals_section, training_section
-from shared.reports.synthesis import synthesis_section, synthesis_sentence
+from shared.reports.sections import (
+    alerts_section,
+    breakdown_sections,
+    over_time_section,
+    rivals_section,
+    training_section,
+)
+from shared.reports.synthesis import synthesis_section, synthesis_sentence, write_synthetic_entries
 from shared.reports.wording import comparison_table, data_sentence, privacy_statement, shown
 from shared.study.settings import Study
 from simulations.gains import MIN_FRAUD_GROUPS
@@ -35,6 +42,7 @@ def write_run_report(out: Path, trial: Trial) -> None:
         *([alerts_section(tests, model)] if tests["federated"].frauds else []),
         *([rivals_section(metrics["rivals"])] if "rivals" in metrics else []),
         *breakdown_sections(model.detector, metrics["federated"]),
+        *_over_time(trial),
         *explained_sections(model, *riskiest(trial.consortium.banks, trial.plan, trial.risks)),
         training_section(metrics["run"], _embedding(metrics, embedding_map(trial.consortium.banks, trial.plan, model))),
         *_synthesis(out, metrics),
@@ -57,6 +65,8 @@ def write_run_report(out: Path, trial: Trial) -> None:
 
 def findings(study: Study, metrics: Metrics) -> list[str]:
     federated = metrics["federated"]
+    if not study.data.label:
+        return ["With no labels, quality cannot be measured. To rank every entry, with reasons, use score --explain."]
     if federated["average_precision"] is None:
         return ["The test rows hold no frauds, so the model's quality could not be measured."]
     money = (
@@ -184,12 +194,23 @@ def _embedding(metrics: Metrics, embedding: tuple[np.ndarray, np.ndarray] | None
     return [charts.scatter(caption, *embedding)]
 
 
+def _over_time(trial: Trial) -> list[Section]:
+    contract, model, banks = trial.consortium.study.data, trial.outcome.model, trial.consortium.banks
+    if not contract.time or not sum(map(len, trial.risks)):
+        return []
+    times = np.concatenate(
+        [bank.table[contract.time].to_numpy()[bank.samples(trial.plan)[Part.TEST]["row"]] for bank in banks]
+    )
+    return [over_time_section(times, np.concatenate(trial.risks), model)]
+
+
 def _synthesis(out: Path, metrics: Metrics) -> list[Section]:
     """Each bank's own page is written too, in its folder."""
     table = [["Bank", "What it did", "Its report"]]
     for number, bank in enumerate(metrics["banks"], start=1):
         if (path := out / "banks" / bank_folder(number, bank["name"]) / SYNTHESIS).exists():
             record, page = json.loads(path.read_bytes()), path.with_name("report.html")
+            write_synthetic_entries(record, path.parent)
             subtitle = "In a real consortium this page stays at the institution."
             write_page(
                 page,

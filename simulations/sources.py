@@ -98,20 +98,22 @@ def read_source(study: Study) -> Source:
         unused = [name for name in entities if study.privacy.epsilon and name not in roles["entities"]]
         study = override(study, roles | {"ignore": (*ignore, *unused)})
     # The model may be used from another folder.
-    for key in ("text_encoder", "dictionary"):
+    for key in ("text_encoder", "image_encoder", "dictionary"):
         if (name := getattr(study.features, key)) and Path(name).expanduser().exists():
             decided[f"features.{key}"] = Path(name).expanduser().absolute()
     study = override(study, decided)
-    if study.data.label is None:
+    if study.data.label is None and study.detector.needs_labels:
         columns = ", ".join(map(str, raws[0].columns[:40]))
-        raise InputError(f"Name the column that marks fraud with --label. The columns are: {columns}.")
+        raise InputError(
+            f"Name the column that marks fraud with --label, or use --detector mf-gan. The columns: {columns}."
+        )
 
     contract, name, owners = study.data, partition_column(study), None
     if name:
         owners = pd.api.types.union_categoricals([categories(raw, name) for raw in raws], sort_categories=True)
-        if name.casefold() == study.data.label.casefold():
+        if name.casefold() == (study.data.label or "").casefold():
             raise InputError("A bank for each label would hold one class only. For uneven rates use --partition label.")
-        taken = (contract.time, contract.amount, *contract.entities, *contract.ignore)
+        taken = (contract.time, contract.amount, contract.reference, *contract.entities, *contract.ignore)
         if name.casefold() not in {role.casefold() for role in taken if role}:
             contract = contract.model_copy(update={"ignore": (*contract.ignore, name)})
     elif study.simulation.partition == "files":

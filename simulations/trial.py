@@ -57,6 +57,8 @@ class Trial:
         study, banks, plan = self.consortium.study, self.consortium.banks, self.plan
         if study.training.fine_tune_epochs:
             self.personal = fine_tune_banks(study, banks, self.outcome.model, self.metrics, progress)
+        if not study.data.label:
+            return
         if rivals := measure_rivals(study, banks, self.outcome.model, progress):
             self.metrics["rivals"] = rivals
         if study.simulation.baselines == "none":
@@ -94,7 +96,7 @@ def federate(
         _ = plan.budget  # calibrated once, before the workers fork
         outcome = engine(study, [as_simulated(bank, study, names) for bank in banks], progress)
         privacy, silent = privacy_record(plan, banks), [bank.name for bank in banks if bank.withheld(plan)]
-    if study.training.synthesises:
+    if study.training.synthesises and study.supervised:
         counts = {bank.name: int(np.nansum(bank.samples(plan)[Part.TRAIN]["label"])) for bank in banks}
         if few := [name for name, frauds in counts.items() if balancer_for(study, frauds) != study.training.balance]:
             progress.note(
@@ -106,7 +108,9 @@ def federate(
         )
     # A simulation holds the rows, so it can measure what noise or silence hides from the coordinator.
     figures, test = (
-        inspection.exact_figures(banks, plan, outcome) if plan.budget or silent else (outcome.figures, outcome.test)
+        inspection.exact_figures(banks, plan, outcome)
+        if study.data.label and (plan.budget or silent)
+        else (outcome.figures, outcome.test)
     )
     metrics = {
         "format": METRICS_FORMAT,

@@ -17,11 +17,14 @@ from shared.sums.release import Arrays
 
 Record = dict[str, Any]
 
+_SAVED = 2_000
 _RIDING_ALONG = 1e-3  # scales what is not a feature, so that it does not choose neighbours
 
 
 def balancer_for(study: Study, frauds: int) -> str:
     """The study's balancer, or a simpler one where the frauds are too few for it."""
+    if frauds and study.training.balance == "noise":
+        return "noise"
     if frauds < 2:
         return "repetition" if frauds else "none"
     return "smote" if frauds < study.synthesis.fewest_frauds else study.training.balance
@@ -36,7 +39,7 @@ def balanced(
 ) -> Batch:
     """The labelled training inputs, and then as many synthetic frauds as the study asks for. `keep` is told of them."""
     study, labels = detector.study, inputs["label"].cpu().numpy()
-    if not study.training.synthesises:
+    if not (study.training.synthesises and study.supervised):
         return inputs
     frauds, features = np.flatnonzero(labels == 1), detector.domains(facts)
     count = max(0, math.ceil(study.training.synthetic_ratio * (labels == 0).sum()) - len(frauds)) * bool(len(frauds))
@@ -53,6 +56,9 @@ def balanced(
             record |= quality(
                 _matrix(inputs, features, frauds), _matrix(synthetic, features, np.arange(count)), domains
             )
+            few = {name: tensor[:_SAVED].cpu().numpy() for name, tensor in synthetic.items()}
+            if study.synthesis.save_synthetic and (entries := detector.readable(few, facts)) is not None:
+                record["entries"] = entries.astype(float).round(4).to_dict("list")
         inputs = {name: torch.cat([tensor, synthetic[name]]) for name, tensor in inputs.items()}
     if keep:
         keep(record)
@@ -72,7 +78,9 @@ def _synthetic(
     if record["used"] in ("gan", "fraudgan"):
         scales = dict.fromkeys(features, 1.0)
         gray = inputs.get("gray", torch.zeros_like(inputs["label"])).cpu().numpy() > 0
-        normal = (inputs["label"] == 0).cpu().numpy() & ~gray & (inputs["weight"] > 0).cpu().numpy()
+        normal = (
+            (inputs["label"] == 0).cpu().numpy() & ~gray & (inputs.get("weight", 1 - inputs["label"]) > 0).cpu().numpy()
+        )
         rows = {FRAUD: frauds, NORMAL: np.flatnonzero(normal), GRAY: np.flatnonzero(gray)}
         made, losses = gan_samples(
             {kind: _matrix(inputs, features, own) for kind, own in rows.items()},
@@ -84,6 +92,9 @@ def _synthetic(
             device=device,
         )
         record["losses"] = dict(zip(("Discriminators", "Generators"), losses.T.round(4).tolist(), strict=True))
+    elif record["used"] == "noise":
+        scales, real = dict.fromkeys(features, 1.0), _matrix(inputs, features, frauds[donors])
+        made = real + study.synthesis.noise * rng.standard_normal(real.shape, np.float32) * (real != 0)
     else:
         scales = {name: 1 if name in features else _RIDING_ALONG for name in inputs if name != "label"}
         made = smote(np.hstack([scale * _matrix(inputs, [name], frauds) for name, scale in scales.items()]), count, rng)

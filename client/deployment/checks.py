@@ -14,7 +14,7 @@ from client.deployment.fleet import Fleet, unreachable
 from client.deployment.member import Member
 from client.privacy.ledger import Limits, OverBudgetError
 from client.site import KEY, POLICY
-from client.split import PARTS, Part, split_rows
+from client.split import PARTS, Part, labels_of, split_rows
 from shared.errors import FedfraudError, InputError, RunError
 from shared.plan import plan_for
 from shared.protocol import Refusal
@@ -46,7 +46,7 @@ def check(member: Member) -> Iterator[Finding]:
 def _data(member: Member) -> str:
     """The dates and the median amount are shown, since only a person can see that a unit is wrong."""
     table, study, contract = read_export(member).table, member.charter.study, member.contract
-    parts, labels = split_rows(table, study, member.settings.name), table[contract.label].to_numpy()
+    parts, labels = split_rows(table, study, member.settings.name), labels_of(table, study)
     said = f"{len(table):,} rows"
     if contract.time:
         said += f" from {spell(table[contract.time].min(), contract)} to {spell(table[contract.time].max(), contract)}"

@@ -30,7 +30,7 @@ def write_results(run: RunFolder) -> None:
         title=f"Run {run.number}",
         subtitle=f"Members: {', '.join(run.record['members'])}.",
         findings=[
-            f"On all members' test rows, average precision is {shown(figures['average_precision'])}.{rough}",
+            f"On all members' test rows, average precision is {shown(figures.get('average_precision'))}.{rough}",
             "Each member's own report says what it gains over training alone.",
         ],
         sections=[

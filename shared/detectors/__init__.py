@@ -14,6 +14,7 @@ REGISTRY = {
     "siamese": "shared.detectors.siamese",
     "df-fraudnet": "shared.detectors.df_fraudnet",
     "sfg-2dcnn": "shared.detectors.sfg_2dcnn",
+    "mf-gan": "shared.detectors.mf_gan",
 }
 
 

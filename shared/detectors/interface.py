@@ -81,8 +81,8 @@ class Detector(ABC):
     """Like `closing`, but about any model's `risk` for each test sample."""
     linear = False
     """Whether the network is only linear layers, each used once. Private training is then much quicker."""
-    block_rows = 100_000
-    """How many rows of a file are scored at a time."""
+    block_rows: int | None = 100_000
+    """How many rows of a file are scored at a time. None where a row's history is the whole file."""
     explains_every_row = False
     """Whether rows that are not alerts get an explanation too."""
 
@@ -140,6 +140,14 @@ class Detector(ABC):
     @abstractmethod
     def flat(self, inputs: Arrays) -> np.ndarray:
         """The inputs as a matrix, for models that take nothing else."""
+
+    def sequences(self, inputs: Arrays) -> np.ndarray:
+        """The same with a second axis for time."""
+        return self.flat(inputs)[:, None]
+
+    def readable(self, inputs: Arrays, facts: Arrays) -> pd.DataFrame | None:
+        """Inputs spelt out for a person, where that can be done."""
+        return None
 
     def baseline_features(self, samples: Arrays, facts: Arrays, *, training: bool = False) -> np.ndarray:
         """The same for gradient-boosted trees, to which NaN means missing."""

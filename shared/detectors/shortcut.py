@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 
 _FEWEST_FRAUDS = 50
+# Sizes are centred, or their weights would stand in for the negative intercept and make the unusual look safe.
+_USUAL_SIZE = 0.85
 
 
 class Shortcut(nn.Module):
@@ -15,7 +17,7 @@ class Shortcut(nn.Module):
 
     def forward(self, values: Tensor) -> Tensor:
         """Each feature's term, in the shape of `values`."""
-        return values * self.weight[0] + values.abs() * self.weight[1]
+        return values * self.weight[0] + (values.abs() - _USUAL_SIZE) * self.weight[1]
 
 
 def shrinkage(shortcuts: list[Shortcut], deep: Tensor, frauds: Tensor, *, linear: float, network: float) -> Tensor:

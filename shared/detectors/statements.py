@@ -1,11 +1,12 @@
 """The base of detectors whose sample is a firm's year."""
 
+import math
 from abc import abstractmethod
 
 import numpy as np
 import pandas as pd
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from shared.detectors.interface import FRAUDS, Batch, Detector, Domain
 from shared.detectors.sampling import Batches
@@ -77,6 +78,17 @@ class StatementDetector(Detector):
                 "frauds": np.full(len(gray), facts[FRAUDS].item(), np.float32),
             }
         return inputs
+
+    def start_at_the_odds(self, *last_layers: nn.Module) -> None:
+        """Of fraud in a batch. Otherwise the first of the few steps go on learning that frauds are rare."""
+        training = self.study.training
+        frauds = min(training.frauds_per_batch, training.batch_size // 2)
+        odds = training.synthetic_ratio if training.synthesises else frauds / (training.batch_size - frauds)
+        for layer in last_layers:
+            nn.init.constant_(
+                layer.get_parameter("bias"),
+                math.log(1 / self.study.privacy.normals_per_fraud if self.private else odds),
+            )
 
     def prior(self, shortcuts: list[Shortcut], deep: Tensor, batch: Batch) -> Tensor | float:
         settings = self.study.detector

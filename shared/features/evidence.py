@@ -66,7 +66,7 @@ def _quantiles(counts: np.ndarray, shares: tuple[float, ...]) -> np.ndarray:
 
 
 def on_curves(standard: Tensor, curves: np.ndarray) -> Tensor:
-    """Each value on its feature's curve, interpolated between bins so that a rounding error cannot make a score jump."""
+    """Each value on its feature's curve, interpolated so that a rounding error cannot make a score jump."""
     position = positions(standard)
     cells = position.int() + curves.shape[1] * torch.arange(len(curves), dtype=torch.int32)
 

@@ -14,6 +14,8 @@ from shared.study.settings import Study
 
 Columns = Iterator[tuple[str, np.ndarray]]
 
+_LEDGER_COUNTS = ("size", "recent repeats", "entries within")
+
 
 def history_features(
     table: pd.DataFrame, study: Study, entity: str, *, past: np.ndarray, wanted: np.ndarray
@@ -41,7 +43,7 @@ def history_features(
 def in_plain_units(name: str, values: np.ndarray) -> np.ndarray:
     """Undo a feature's logarithm: a count is a count again, and a difference of logarithms a multiple."""
     what = name.rpartition(": ")[2]
-    if what.startswith(("seconds since", "rows in", "other rows", "known frauds in", "mean amount")):
+    if what.startswith(("seconds since", "rows in", "other rows", "known frauds in", "mean amount", *_LEDGER_COUNTS)):
         return np.sign(values) * np.expm1(np.abs(values.astype(np.float64)))
     return np.exp(values.astype(np.float64)) if " times " in what else values
 

@@ -7,7 +7,7 @@ import sqlite3
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from itertools import islice
 from pathlib import Path
@@ -36,21 +36,35 @@ def optional(module: str, extra: str) -> ModuleType:
 @cache
 def pretrained(kind: str, name: str) -> Any:
     """One of Transformers' `Auto` classes, for a model's name or folder. No code of the model's own is run."""
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    transformers = optional("transformers", "text")
+    transformers = _hub_library("transformers")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    load = getattr(transformers, kind).from_pretrained
+    return _fetched(name, partial(getattr(transformers, kind).from_pretrained, name, trust_remote_code=False))
+
+
+def model_file(name: str, file: str) -> Path:
+    if Path(name, file).is_file():
+        return Path(name, file)
+    return Path(_fetched(name, partial(_hub_library("huggingface_hub").hf_hub_download, name, file)))
+
+
+def _hub_library(module: str) -> ModuleType:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    return optional(module, "text")
+
+
+def _fetched(name: str, load: Callable[..., Any]) -> Any:
+    """The hub is asked only for what is not here yet."""
     try:
-        return load(name, local_files_only=True, trust_remote_code=False)
+        return load(local_files_only=True)
     except (OSError, ValueError):
         if not Path(name).is_absolute():
             print(f"Downloading {name} from Hugging Face.", file=sys.stderr, flush=True)
     try:
-        return load(name, trust_remote_code=False)
-    except (OSError, ValueError) as error:
+        return load()
+    except Exception as error:  # the hub's and the network's libraries each have errors of their own
         raise InputError(
-            f"Cannot load the encoder {name!r}: {str(error).splitlines()[0][:200]}\n"
+            f"Cannot load the encoder {name!r}: {str(error).partition(chr(10))[0][:200]}\n"
             "Name a Hugging Face model that this machine can fetch, a folder that holds one, or `built-in`."
         ) from None
 

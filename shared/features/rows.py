@@ -16,7 +16,7 @@ from shared.sums.release import Arrays
 def number_names(study: Study) -> list[str]:
     """The names of the numeric features. They follow from the study alone."""
     contract = study.data
-    own = [name for name, _ in _own_numbers(_no_rows(contract), contract, np.empty(0, np.intp))]
+    own = [name for name, _ in _own_numbers(no_rows(contract), contract, np.empty(0, np.intp))]
     return own + [name for entity in contract.entities for name in _recalled_names(study, entity)]
 
 
@@ -26,9 +26,9 @@ def own_features(table: pd.DataFrame, study: Study, wanted: np.ndarray) -> Array
     buckets = [hashed(table[name], contract)[wanted] for name in contract.categorical]
     compared = [values[wanted] for values in measures(table, contract).values()] if buckets else []
     return {
-        "numbers": _matrix((values for _, values in _own_numbers(table, contract, wanted)), len(wanted)),
-        "buckets": _matrix(buckets, len(wanted), np.int32),
-        "measures": _matrix(compared, len(wanted)),
+        "numbers": as_matrix((values for _, values in _own_numbers(table, contract, wanted)), len(wanted)),
+        "buckets": as_matrix(buckets, len(wanted), np.int32),
+        "measures": as_matrix(compared, len(wanted)),
     }
 
 
@@ -36,7 +36,7 @@ def recalled_features(
     table: pd.DataFrame, study: Study, entity: str, *, past: np.ndarray, wanted: np.ndarray
 ) -> np.ndarray:
     columns = history_features(table, study, entity, past=past, wanted=wanted)
-    return _matrix((values for _, values in columns), len(wanted))
+    return as_matrix((values for _, values in columns), len(wanted))
 
 
 def shown_values(study: Study, samples: Arrays) -> Arrays:
@@ -45,21 +45,21 @@ def shown_values(study: Study, samples: Arrays) -> Arrays:
     return {name: values if name in study.data.numeric else in_plain_units(name, values) for name, values in named}
 
 
-def _matrix(columns: Iterable[np.ndarray], rows: int, kind: type = np.float32) -> np.ndarray:
+def as_matrix(columns: Iterable[np.ndarray], rows: int, kind: type = np.float32) -> np.ndarray:
     # Narrowed column by column, so that a large table is never held in double precision.
     narrowed: list[np.ndarray] = [column.astype(kind) for column in columns]
     return np.array(narrowed, kind).reshape(len(narrowed), rows).T
 
 
-def _no_rows(contract: Contract) -> pd.DataFrame:
+def no_rows(contract: Contract) -> pd.DataFrame:
     return pd.DataFrame(
-        {name: pd.Categorical([]) if name in contract.entities else np.empty(0) for name in contract.columns}
+        {name: pd.Categorical([]) if name in contract.coded else np.empty(0) for name in contract.columns}
     )
 
 
 def _recalled_names(study: Study, entity: str) -> list[str]:
     nothing = np.empty(0, np.intp)
-    columns = history_features(_no_rows(study.data), study, entity, past=nothing.astype(bool), wanted=nothing)
+    columns = history_features(no_rows(study.data), study, entity, past=nothing.astype(bool), wanted=nothing)
     return [name for name, _ in columns]
 
 

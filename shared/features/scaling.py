@@ -1,13 +1,15 @@
 """One scale for every institution's numbers, from a fixed histogram and moments of bounded values."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from shared.features.blocks import blocks
-from shared.sums.release import Arrays, Declared, bounded_sum
+from shared.sums.release import Arrays, Declared, Release, bounded_sum
+from shared.sums.survey import Survey
 
 # Sizes from 2**-20 to 2**60 on each side of zero. A bin is a fifth of its value wide, so no raw value shows.
 _PER_OCTAVE, _SMALLEST, _OCTAVES = 4, 2.0**-20, 80
@@ -35,6 +37,11 @@ def squashed(numbers: Tensor, facts: Arrays, which: np.ndarray | slice = slice(N
 def standardised(numbers: Tensor, facts: Arrays, which: np.ndarray | slice = slice(None)) -> Tensor:
     standard = (squashed(numbers, facts, which) - constant(facts["mean"][which])) / constant(facts["spread"][which])
     return standard.clamp(-MAX_STANDARD, MAX_STANDARD)
+
+
+def unstandardised(standard: Tensor, facts: Arrays, which: slice) -> Tensor:
+    centre, width, mean, spread = (constant(facts[name][which]) for name in ("centre", "width", "mean", "spread"))
+    return (standard * spread + mean).sinh() * width + centre
 
 
 def constant(fact: np.ndarray) -> Tensor:
@@ -95,6 +102,36 @@ class Scaling:
         # A constant column's spread is rounding error, and must not be blown up.
         constant = spread**2 < 1e-10 + 2 / (self.moments["squares"].scale * count)
         return {"mean": mean.astype(np.float32), "spread": np.where(constant, 1, spread).astype(np.float32)}
+
+
+class _Step(Survey[Arrays]):
+    def __init__(
+        self, release: Release, answer: Callable[[Arrays, Arrays], Arrays], conclude: Callable[[Arrays], Arrays]
+    ) -> None:
+        self.release, self._answer, self._conclude = release, answer, conclude
+
+    def answer(self, subject: Arrays, facts: Arrays) -> Arrays:
+        return self._answer(subject, facts)
+
+    def conclude(self, total: Arrays, facts: Arrays) -> Arrays:
+        return self._conclude(total)
+
+
+def scaling_surveys(features: int, values: Callable[[Arrays], np.ndarray]) -> list[Survey[Arrays]]:
+    """The two surveys that `standardised` needs. `values` has shape (rows, features), from the training samples."""
+    scaling = Scaling(features)
+    return [
+        _Step(
+            Release("ranges", scaling.ranges, budget_share=0.05),
+            lambda samples, _: scaling.answer_ranges(values(samples)),
+            lambda total: scaling.conclude_ranges(total) | bands(total["magnitudes"]),
+        ),
+        _Step(
+            Release("moments", scaling.moments, budget_share=0.05),
+            lambda samples, facts: scaling.answer_moments(values(samples), facts),
+            scaling.conclude_moments,
+        ),
+    ]
 
 
 def bands(magnitudes: np.ndarray) -> Arrays:

@@ -40,6 +40,15 @@ class Timeline:
         sums = pd.Series(np.nan_to_num(values[self.rows].astype(np.float64))).groupby(self._entity).cumsum()
         return RunningSum(np.append(0, sums.to_numpy()), self.first)
 
+    def so_far(self, values: np.ndarray, statistic: str, fewest: int = 1) -> np.ndarray:
+        """The `median` or `mean` of the entity's earlier values. NaN where there are under `fewest`."""
+        running = pd.Series(values[self.rows]).groupby(self._entity).expanding(fewest).agg(statistic).to_numpy()
+        return np.append(running, np.nan)[np.where(self.now > self.first, self.now - 1, -1)]
+
+    def in_order_of(self, ties: np.ndarray) -> np.ndarray:
+        """The row at each position, if rows of one instant are sorted by `ties`."""
+        return self.rows[np.lexsort((ties[self.rows], self._keys))]
+
     def latest(self, marked: np.ndarray, end: np.ndarray) -> np.ndarray:
         """The position of the entity's last marked row before `end`, or `first - 1` if there is none."""
         positions = np.maximum.accumulate(np.where(marked[self.rows], np.arange(len(self.rows)), -1))

@@ -3,12 +3,19 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
 from shared.detectors.interface import Detector
 from shared.model import Model
 from shared.reports import charts
 from shared.reports.page import Section
 from shared.reports.wording import MODELS, shown
+from shared.study.contract import UNIT_SECONDS
 from shared.sums.scores import RiskHistogram
+from shared.tables.times import spell
+
+_STRETCHES = 120
 
 
 def alerts_section(tests: dict[str, RiskHistogram], model: Model) -> Section:
@@ -68,3 +75,20 @@ def rivals_section(rivals: dict[str, dict[str, Any]]) -> Section:
     keys = ("average_precision", "roc_auc", "f1")
     rows = [[name, *(shown(figures[key]) for key in keys)] for name, figures in rivals.items()]
     return Section("Other models, on pooled rows", table=[["Model", "Average precision", "AUROC", "F1"], *rows])
+
+
+def over_time_section(times: np.ndarray, risks: np.ndarray, model: Model) -> Section:
+    contract, stretch = model.study.data, np.floor(_STRETCHES * (times - times.min()) / (np.ptp(times) or 1))
+    rows = pd.DataFrame({"time": times, "score": model.calibration.probabilities(risks)}).groupby(stretch)
+    unit = "day" if contract.time_kind == "date" else contract.time_unit
+    steps = ((rows["time"].min() - times.min()) / UNIT_SECONDS[unit]).tolist()
+    series = {
+        "Highest": rows["score"].max(),
+        "Median": rows["score"].median(),
+        "Threshold": [model.threshold] * len(steps),
+    }
+    x = f"{unit.capitalize()}s since {spell(times.min(), contract)}"
+    lines = charts.lines(
+        "The held-out rows' scores.", {name: (steps, list(own)) for name, own in series.items()}, x=x, y="Score"
+    )
+    return Section("Scores over time", charts=[lines])

@@ -1,14 +1,23 @@
 """An institution's account of its synthetic frauds, for its own report."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from shared.reports import charts
 from shared.reports.page import Section
 from shared.reports.wording import shown
+from shared.tables.writer import write_table
 
-_NAMES = {"fraudgan": "SMOTE-FraudGAN", "gan": "a basic GAN", "smote": "SMOTE", "repetition": "repetition"}
+_NAMES = {
+    "fraudgan": "SMOTE-FraudGAN",
+    "gan": "a basic GAN",
+    "smote": "SMOTE",
+    "repetition": "repetition",
+    "noise": "resampling with noise",
+}
 
 
 def synthesis_sentence(record: dict[str, Any]) -> str:
@@ -18,6 +27,11 @@ def synthesis_sentence(record: dict[str, Any]) -> str:
     return made + (
         "." if record["used"] == record["asked"] else f", since those are too few for {_NAMES[record['asked']]}."
     )
+
+
+def write_synthetic_entries(record: dict[str, Any], folder: Path) -> None:
+    if "entries" in record:
+        write_table([pd.DataFrame(record["entries"])], folder / "synthetic.csv")
 
 
 def synthesis_section(record: dict[str, Any]) -> Section:

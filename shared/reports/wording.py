@@ -17,6 +17,8 @@ def shown(value: float | None, form: str = ".3f") -> str:
 
 def comparison_table(metrics: dict[str, Any], study: Study) -> list[list[str]]:
     """A header and a row for each figure, with a column for each model in `metrics`."""
+    if not study.data.label:
+        return [["On the held-out rows", "Federated"], ["Alerts", f"{metrics['federated']['alerts']:,}"]]
     budget = f"top {100 * study.evaluation.alert_budget:g}%"
     lines = [
         ("Average precision", "average_precision", ".3f"),
@@ -45,11 +47,11 @@ def source_name(study: Study) -> str:
 
 def data_sentence(metrics: dict[str, Any], study: Study) -> str:
     figures, banks = metrics["federated"], metrics["run"]["members"]
+    source = f"{source_name(study)}, {banks} simulated bank{'s' * (banks != 1)}."
+    if not study.data.label:
+        return f"{source} {figures['test_rows']:,} rows were held out."
     worth = f" worth {figures['test_fraud_money']:,.0f}" if figures["test_fraud_money"] else ""
-    return (
-        f"{source_name(study)}, {banks} simulated bank{'s' * (banks != 1)}. "
-        f"The {figures['test_rows']:,} test rows hold {figures['test_frauds']:,} frauds{worth}."
-    )
+    return f"{source} The {figures['test_rows']:,} test rows hold {figures['test_frauds']:,} frauds{worth}."
 
 
 def stated_privacy(study: Study) -> dict[str, Any]:

@@ -27,8 +27,9 @@ class LiveHistory:
             columns = {
                 name: np.concatenate([table[name].to_numpy(), held[related]]) for name, held in self._columns.items()
             }
-            categorical = (*self._contract.entities, *self._contract.categorical)
-            whole = pd.DataFrame(columns | {name: pd.Categorical(columns[name]) for name in categorical}, copy=False)
+            whole = pd.DataFrame(
+                columns | {name: pd.Categorical(columns[name]) for name in self._contract.coded}, copy=False
+            )
         samples = self._model.detector.samples(whole, past=np.ones(len(whole), bool), wanted=np.arange(len(table)))
         return self._model.scores(samples)
 

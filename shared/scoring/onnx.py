@@ -42,9 +42,7 @@ def as_onnx(model: "Model") -> bytes:
         )
     onnx = optional("onnx", "onnx")
     blank = {name: np.arange(2.0) * 1e8 for name in contract.columns} | dict.fromkeys(contract.text, ("", ""))
-    table = pd.DataFrame(
-        blank | {name: pd.Categorical(["a", "b"]) for name in (*contract.entities, *contract.categorical)}
-    )
+    table = pd.DataFrame(blank | {name: pd.Categorical(["a", "b"]) for name in contract.coded})
     samples = detector.samples(table, past=np.ones(2, bool), wanted=np.arange(2))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the facts become constants, as they should

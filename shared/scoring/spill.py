@@ -63,7 +63,7 @@ class Spill:
         key, contract = f"group {group} {entity}", self._detector.study.data
         if not self._pieces(key):
             return
-        table = self._frame(key).astype(dict.fromkeys((*contract.entities, *contract.categorical), "category"))
+        table = self._frame(key).astype(dict.fromkeys(contract.coded, "category"))
         self._store.execute("DELETE FROM pieces WHERE key = ?", (key,))
         rows = table.pop(_ROW).to_numpy()
         recalled = self._detector.recall(

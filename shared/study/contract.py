@@ -37,6 +37,8 @@ class Contract(Section):
     """The column with the money at stake."""
     entities: Names = ()
     """Columns whose history matters, such as the card or the terminal."""
+    reference: str | None = None
+    """The column with the invoice or document number, whose repeats `mf-gan` looks for."""
     case: str | None = None
     """The column that names a fraud's case. A case that reaches the test rows is unmarked in the training rows."""
     segment: str | None = None
@@ -105,9 +107,14 @@ class Contract(Section):
         return self.seconds(self.label_delay or "0")
 
     @property
+    def coded(self) -> tuple[str, ...]:
+        """The inputs whose values are names and not quantities."""
+        return (*self.entities, *filter(None, [self.reference]), *self.categorical)
+
+    @property
     def inputs(self) -> tuple[str, ...]:
         """The columns that scoring needs."""
-        roles = (self.time, self.amount, *self.entities, *self.numeric, *self.categorical, *self.dates)
+        roles = (self.time, self.amount, *self.entities, self.reference, *self.numeric, *self.categorical, *self.dates)
         return tuple(dict.fromkeys(name for name in (*roles, *self.text, *self.files) if name))
 
     @property

@@ -14,7 +14,7 @@ from shared.study.statements import Statements
 STUDY_FORMAT = 1
 MAX_MEMBERS = 1024
 DEFAULT_BANKS = 5
-RIVALS = ("logistic", "svm", "forest", "xgboost")
+RIVALS = ("logistic", "svm", "forest", "xgboost", "pca", "neighbours", "isolation-forest", "lstm-autoencoder")
 BUILT_IN = "built-in"
 PARTITIONS = ("iid", "label", "quantity", "feature", "fraud-type")
 
@@ -51,13 +51,17 @@ class Features(Section):
     """What turns text into vectors: a Hugging Face model's name or folder, or `built-in`, which hashes words."""
     text_size: int = Field(32, ge=2, le=4_096)
     """The length of a text's vector. An encoder's own is projected onto it, if it differs."""
+    image_encoder: str = BUILT_IN
+    """What turns pictures into vectors: a Hugging Face model's name or folder, or `built-in`, for colours and edges."""
+    image_size: int = Field(48, ge=2, le=4_096)
+    """The length of a picture's vector."""
     dictionary: str | None = None
     """Your copy of the Loughran-McDonald master dictionary, as CSV. It replaces our English tone words."""
 
     @property
     def resources(self) -> set[str]:
         """The models and files that an institution would have to fetch or open."""
-        return {name for name in (self.text_encoder, self.dictionary) if name and name != BUILT_IN}
+        return {name for name in (self.text_encoder, self.image_encoder, self.dictionary) if name and name != BUILT_IN}
 
 
 class DetectorSettings(Section):
@@ -70,6 +74,12 @@ class DetectorSettings(Section):
 
     generator: ClassVar[str] = "transactions"
     """What is generated when a simulation is given no data."""
+    needs_labels: ClassVar[bool] = True
+    """A detector that does not takes an empty label, or none, as normal."""
+
+    @property
+    def learns_labels(self) -> bool:
+        return True
 
     @classmethod
     def defaults(cls) -> dict[str, Any]:
@@ -113,7 +123,7 @@ class Training(Section):
     """The most steps in an `even` epoch."""
     batch_size: int = Field(256, ge=4, le=1_000_000)
     """Rows in one optimiser step."""
-    balance: Literal["none", "weights", "smote", "gan", "fraudgan"] = "weights"
+    balance: Literal["none", "weights", "noise", "smote", "gan", "fraudgan"] = "weights"
     """How rare frauds get their say: by being drawn more often, or by synthetic ones made at each institution."""
     frauds_per_batch: int = Field(16, ge=1)
     """With `weights`, the fewest frauds in a batch."""
@@ -146,10 +156,14 @@ class Training(Section):
 
 
 class Synthesis(Section):
-    """The GAN that each institution trains for itself, with a `balance` of `gan` or `fraudgan`."""
+    """How each institution makes its synthetic frauds, if `balance` asks for any."""
 
+    noise: float = Field(0.15, gt=0)
+    """With `noise`, real frauds are resampled and moved by about this many standard deviations."""
+    save_synthetic: bool = False
+    """Keep up to 2,000 synthetic entries beside the institution's report, for a detector that can spell them out."""
     fewest_frauds: int = Field(10, ge=2)
-    """An institution with fewer uses SMOTE."""
+    """An institution with fewer uses SMOTE in place of a GAN."""
     gan_epochs: int = Field(100, ge=1, le=100_000)
     """Passes over the frauds, of at least four steps each."""
     gan_batch_size: int = Field(128, ge=8, le=8_192)
@@ -231,7 +245,7 @@ class Simulation(Section):
     baselines: Literal["all", "none"] = "all"
     """Whether to train each bank alone, and on pooled rows, for comparison."""
     rivals: Names = ()
-    """Other models to train on the pooled rows: logistic, svm, forest or xgboost."""
+    """Other models to train on the pooled rows, such as `xgboost` or `isolation-forest`. See docs/simulate.md."""
     engine: Literal["embedded", "flower", "deployment"] = "embedded"
     """What carries the messages: direct calls, Flower's simulation runtime, or a real SuperLink on loopback."""
     workers: int | None = Field(None, ge=1)
@@ -312,6 +326,10 @@ class Study(Section):
         if reason := objection(self):
             raise ValueError(reason)
         return self
+
+    @property
+    def supervised(self) -> bool:
+        return self.data.label is not None and self.detector.learns_labels
 
     def for_members(self) -> str:
         """The study as it travels and is stored with a model: it names no data file."""

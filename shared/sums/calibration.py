@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from shared.study.settings import Evaluation
-from shared.sums.scores import RiskHistogram, risk_at, sigmoid
+from shared.sums.scores import FINE_BINS, RiskHistogram, risk_at, sigmoid
 
 _WORTHWHILE_F1 = 0.02
 _MIN_SLOPE = 1e-3  # a slope above zero keeps the ranking
@@ -30,6 +30,10 @@ class Calibration:
             if (validation.at(best)["f1"] or 0) > (validation.at(0)["f1"] or 0) + _WORTHWHILE_F1:
                 cut = best
         return cls(*_platt(validation), cut)
+
+    def centred(self) -> Self:
+        """With no known frauds a score is no probability. It only ranks, and passes 0.5 at the threshold."""
+        return type(self)(1.0, -float(risk_at(self.cut, FINE_BINS)), self.cut)
 
     def logits(self, risks: np.ndarray) -> np.ndarray:
         return self.slope * risks.astype(np.float64) + self.intercept

@@ -23,7 +23,7 @@ from shared.tables.spelling import context, spellings
 SEGMENT = " segment"
 """Where a conformed table has its segments. The column may have another role too, under its own name."""
 
-_SINGLE_ROLES = ("label", "time", "amount", "case")
+_SINGLE_ROLES = ("label", "time", "amount", "case", "reference")
 _ROLES = (*_SINGLE_ROLES, "entities", "ignore")
 LISTS = ("numeric", "dates", "categorical", "text", "files")
 
@@ -85,8 +85,8 @@ def conform(raw: pd.DataFrame, contract: Contract, *, need_label: bool) -> pd.Da
     for name in contract.inputs:
         if name == contract.time:
             typed[name] = _read_time(table, name, contract)
-        elif name in contract.entities or name in contract.categorical:
-            entity = name in contract.entities
+        elif name in contract.coded:
+            entity = name not in contract.categorical
             typed[name] = read_codes(table[name], exact=entity, loose=not entity)
         elif name in contract.text:
             typed[name] = _read_text(table[name])

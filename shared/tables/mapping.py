@@ -14,7 +14,20 @@ from shared.tables.codes import read_codes
 from shared.tables.columns import conform
 
 _SPELLING = ("encoding", "sheet", "decimal", "day_first", "time_unit", "fraud_labels", "normal_labels", "unlabelled")
-_NAMING = ("label", "time", "amount", "entities", "numeric", "categorical", "dates", "text", "files", "case", "segment")
+_NAMING = (
+    "label",
+    "time",
+    "amount",
+    "entities",
+    "numeric",
+    "categorical",
+    "dates",
+    "text",
+    "files",
+    "case",
+    "segment",
+    "reference",
+)
 
 
 class ColumnMapping(Section):

@@ -89,6 +89,8 @@ def _check(study: Study, axes: dict[str, Any]) -> set[str]:
         raise InputError(
             "Say what to compare, as in --vary local-epochs=1,5,20, or name a ready study such as strategies."
         )
+    if study.simulation.data and not (study.data.label or study.detector.needs_labels):
+        raise InputError("A sweep compares quality, which needs labels. Name them with --label.")
     if empty := [key for key, values in axes.items() if not values]:
         raise InputError(f"{empty[0]} has no values to try. Write it as --vary {empty[0]}=V1,V2.")
     keys = [full_key(key, study.detector.name) for key in axes]

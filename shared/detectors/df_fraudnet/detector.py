@@ -67,7 +67,9 @@ class Detector(StatementDetector):
         return torch.cat(list(this_year(as_batch(inputs), self.widths).values()), dim=1).numpy()
 
     def network(self) -> DFFraudNet:
-        return DFFraudNet(self.settings, self.widths, private=self.private)
+        network = DFFraudNet(self.settings, self.widths, private=self.private)
+        self.start_at_the_odds(*(head.get_submodule("3") for head in network.heads.values()))
+        return network
 
     def stages(self) -> Sequence[Stage]:
         return [Stage("df-fraudnet", [Objective(self.loss)], self.batches.draw)]

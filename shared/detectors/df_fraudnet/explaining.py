@@ -54,10 +54,9 @@ def _wording_values(network: DFFraudNet, detector: "Detector", inputs: Batch) ->
     values = shapley_values(action, now["wording"], torch.cat(snapshots, dim=1))
     if "action" not in network.shortcuts:
         return values
-    terms = network.shortcuts["action"](torch.cat(list(now.values()), dim=1)).split(
-        list(detector.widths.values()), dim=1
-    )
-    return values + terms[list(now).index("wording")].numpy()
+    features = torch.cat(list(now.values()), dim=1)
+    terms = network.shortcuts["action"](features) - network.shortcuts["action"](0 * features)
+    return values + terms.split(list(detector.widths.values()), dim=1)[list(now).index("wording")].numpy()
 
 
 def _trajectory(network: DFFraudNet, model: "Model", inputs: Batch) -> Arrays:

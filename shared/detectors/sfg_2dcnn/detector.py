@@ -41,7 +41,8 @@ class Detector(StatementDetector):
     def graph_inputs(self) -> dict[str, list[str]]:
         encoding = self.encoding
         books = {"books": encoding.columns.financial} if encoding.kept else {}
-        return books | {name: encoding.other_names[name] for name in encoding.places}
+        years = {"reported": [f"{back} years ago" for back in reversed(range(encoding.years))]}
+        return books | years | {name: encoding.other_names[name] for name in encoding.places}
 
     def arrange(self, correlations: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return chain(correlations)
@@ -62,7 +63,12 @@ class Detector(StatementDetector):
 
     def encoded(self, batch: Batch, facts: Arrays) -> Batch:
         inputs = self.encoding.encoded(batch, facts)
-        now = [inputs[name][:, -1] if inputs[name].dim() == 3 else inputs[name] for name in _ORDER if name in inputs]
+        # This year counts for half, and the mean of the window for the rest.
+        reported = batch["reported"][..., None]
+        now = [
+            (each[:, -1] + (each * reported).sum(dim=1) / reported.sum(dim=1)) / 2 if each.dim() == 3 else each
+            for each in (inputs[name] for name in _ORDER if name in inputs)
+        ]
         return {
             "pixels": functional.pad(torch.cat(now, dim=1), (0, 1)).index_select(1, torch.tensor(self._pixels(facts)))
         }
@@ -74,7 +80,9 @@ class Detector(StatementDetector):
         return inputs["pixels"]
 
     def network(self) -> SpatialNetwork:
-        return SpatialNetwork(self.settings, self.side)
+        network = SpatialNetwork(self.settings, self.side)
+        self.start_at_the_odds(network.head)
+        return network
 
     def stages(self) -> Sequence[Stage]:
         return [Stage("sfg-2dcnn", [Objective(self.loss)], self.batches.draw)]

@@ -27,7 +27,7 @@ class Settings(StatementSettings):
 
     @classmethod
     def defaults(cls) -> dict[str, Any]:
-        return super().defaults() | {"statements.years": 1}
+        return super().defaults() | {"detector.linear-prior": 4.0, "detector.network-prior": 300.0}
 
     @classmethod
     def sized(cls, frauds: int, *, gpu: bool) -> dict[str, Any]:
@@ -40,6 +40,7 @@ class Settings(StatementSettings):
             "detector.shortcut": False,
             "statements.scaling": "standard",
             "features.text-size": 768,
+            "statements.years": 1,
             "statements.kept-ratios": 134,
             "strategy.name": "fedavg",
             "synthesis.gan-batch-size": 256,

@@ -1,0 +1,1 @@
+"""MF-GAN: entries that a generator of ordinary windows cannot rebuild are anomalies."""

@@ -1,0 +1,1 @@
+"""Features of ledger entries, as an auditor would look at them."""
