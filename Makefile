@@ -32,7 +32,7 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/pip
-	$(BIN)/python -m pip install -c constraints.txt -e ".[dev,onnx,text]"
+	$(BIN)/python -m pip install -c constraints.txt -e ".[dev,onnx,text,video]"
 	@touch $@
 
 $(VENV)/.prepared: $(VENV)/.installed $(FLOWER)/activation.py shared/switches.py

@@ -4,7 +4,6 @@ import time
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import torch
 
@@ -48,7 +47,7 @@ def _generated_spread(trial: Trial) -> float:
     assert isinstance(model.detector, Detector) and isinstance(model.network, MFGan)
     real = model.detector.views(as_batch(model.detector.encode(samples, model.facts)))["sequence"]
     fake = model.network.generated(torch.randn(1_000, model.detector.settings.latent_size))["sequence"]
-    return float(np.sqrt(fake.var(dim=0).sum() / real.var(dim=0).sum()))
+    return (fake.var(dim=0).sum() / real.var(dim=0).sum()).sqrt().item()
 
 
 def skab(folder: Path, scratch: Path) -> None:

@@ -12,7 +12,7 @@ from client.privacy.units import row_draws, unit_numbers
 from client.site import Site
 from client.split import PARTS, Part, Samples, learnable_labels, split_rows
 from client.trainer import train
-from shared.detectors.interface import Batch, as_batch
+from shared.detectors.interface import UNREADABLE, Batch, as_batch
 from shared.detectors.weights import (
     get_weights,
     initial_network,
@@ -69,6 +69,10 @@ class Institution:
         wanted = np.concatenate(rows)
         arrays = plan.detector.samples(self.table, past=past, wanted=wanted)
         arrays |= {"label": learnable_labels(self.table, plan.study, parts)[wanted], "row": wanted}
+        if UNREADABLE in arrays:
+            readable = ~arrays.pop(UNREADABLE)
+            rows = [own[np.isin(own, wanted[readable])] for own in rows]
+            arrays, wanted = {name: array[readable] for name, array in arrays.items()}, wanted[readable]
         if private and contract.entities:
             arrays["draw"] = row_draws(self.table, plan.study)[wanted]
         if private:

@@ -56,6 +56,9 @@ def split_rows(table: pd.DataFrame, study: Study, member: str) -> np.ndarray:
     else:
         parts[sample(split.test_share, lowest=True)] = Part.TEST
 
+    if split.held_out:
+        parts[:] = Part.TEST if member == split.held_out else np.where(parts == Part.TEST, Part.UNUSED, parts)
+
     if contract.time and split.validate_from:
         parts[(parts == Part.TRAIN) & (time >= moment(split.validate_from, contract))] = Part.VALIDATION
     else:

@@ -11,6 +11,7 @@ import typer
 from fedfraud import client_commands, consortium_commands, model_commands
 from fedfraud.options import Overwrite, with_study
 from shared.errors import FedfraudError, InputError, RunError
+from shared.storage import new_private_folder
 from shared.study.files import load_study, parse_assignments, setting_help
 from shared.study.settings import MAX_MEMBERS, Study
 from simulations.studies import find_study
@@ -112,7 +113,7 @@ def check(
 def _add_generator(kind: str, description: str) -> None:
     @generate.command(kind, help=description)
     def command(
-        out: Annotated[Path, typer.Option(metavar="PATH", help="A CSV or Parquet file.")],
+        out: Annotated[Path, typer.Option(metavar="PATH", help="A CSV or Parquet file, or for videos a new folder.")],
         rows: Annotated[int | None, typer.Option(min=10, max=50_000_000, help=setting_help("rows"))] = None,
         banks: Annotated[int, typer.Option(min=1, max=MAX_MEMBERS, help="How many institutions.")] = 5,
         seed: Annotated[int, typer.Option(min=0)] = 0,
@@ -120,8 +121,14 @@ def _add_generator(kind: str, description: str) -> None:
     ) -> None:
         from shared.tables.writer import check_writable, write_table
 
-        check_writable(out, overwrite=overwrite)
         generator = import_module(f"simulations.generators.{kind}")
+        if hasattr(generator, "write"):
+            if not overwrite:
+                new_private_folder(out)
+            manifest = generator.write(out, rows=rows or generator.ROWS, banks=banks, seed=seed)
+            typer.echo(f"Wrote {len(manifest):,} generated clips, {manifest['label'].sum():,} of them scams: {out}")
+            return
+        check_writable(out, overwrite=overwrite)
         # The scheme gives the label away, and would be taken for a feature.
         table = generator.generate(rows=rows or generator.ROWS, banks=banks, seed=seed).drop(columns="scheme")
         write_table([table], out)
@@ -131,6 +138,7 @@ def _add_generator(kind: str, description: str) -> None:
 _add_generator("transactions", "Card payments with stolen cards, card testing and compromised terminals.")
 _add_generator("statements", "Firms' annual statements, with chronic and acute schemes, indicators and text.")
 _add_generator("ledger", "Balanced journal entries, with five named schemes.")
+_add_generator("videos", "A folder of short clips with sound and comments, some of them scams.")
 
 
 def main() -> None:

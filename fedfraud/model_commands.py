@@ -46,7 +46,9 @@ def _opened(folder: Path, assignments: list[str] | None) -> tuple["Model", "Read
 @commands.command()
 def score(
     folder: ModelFolder,
-    file: Annotated[Path, typer.Argument(help="The rows to score. Earlier rows serve as history.")],
+    file: Annotated[
+        Path, typer.Argument(help="The rows to score, or a folder of clips. Earlier rows serve as history.")
+    ],
     out: Annotated[Path, typer.Option(metavar="FILE", help="A CSV or Parquet file with one row for each input row.")],
     explain: Annotated[bool, typer.Option("--explain", help="Add the reasons for each alert.")] = False,
     alert_budget: Annotated[
@@ -54,6 +56,9 @@ def score(
         typer.Option(
             metavar="N|SHARE", help="Alert on the riskiest rows, as in 200, 0.01 or 1%, and not by the threshold."
         ),
+    ] = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="SECONDS|SHARE", help="Score only the start of each video, as in 10 or 30%.")
     ] = None,
     keep: Annotated[
         list[str] | None,
@@ -68,13 +73,15 @@ def score(
     if out.resolve() == file.resolve():
         raise InputError(f"The scores would replace {file} itself. Choose another --out.")
     check_writable(out, overwrite=overwrite)
-    budget, (model, reading), counts = _budget(alert_budget), _opened(folder, assignments), [0, 0]
+    budget, (model, reading), counts = _number_or_share(alert_budget), _opened(folder, assignments), [0, 0]
     from fedfraud.terminal import counting
     from shared.scoring.batch import file_blocks, scored
 
     def counted() -> Iterator["pd.DataFrame"]:
         with counting("Scoring") as show, file_blocks(model, reading, file, keep, out.parent) as blocks:
-            for scores in scored(model, blocks, PrintedProgress(), explain=explain, budget=budget):
+            for scores in scored(
+                model, blocks, PrintedProgress(), explain=explain, budget=budget, until=_number_or_share(until)
+            ):
                 counts[:] = counts[0] + len(scores), counts[1] + int(scores["alert"].sum())
                 show(f"{counts[0]:,} rows")
                 yield scores.astype({"alert": "int8"})
@@ -83,14 +90,14 @@ def score(
     typer.echo(f"Scored {counts[0]:,} rows, with {counts[1]:,} alerts: {out}")
 
 
-def _budget(text: str | None) -> float | None:
+def _number_or_share(text: str | None) -> float | None:
     try:
         if text is None or not text.strip().endswith("%"):
             return None if text is None else float(text)
         share = float(text.strip().removesuffix("%")) / 100
     except ValueError:
-        raise InputError(f"{text!r} is no alert budget. Give a number such as 200, or a share such as 1%.") from None
-    return share if share < 1 else 2.0**62
+        raise InputError(f"{text!r} is neither a number, such as 200, nor a share, such as 1%.") from None
+    return share if share < 1 else 2.0**40  # all of it
 
 
 @commands.command()

@@ -1,6 +1,6 @@
 """A run's steps: agree, profile, train and evaluate."""
 
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import numpy as np
 from flwr.serverapp import Grid
@@ -11,7 +11,7 @@ from server.masking import MaskedGrid
 from server.outcome import Outcome
 from server.roster import Roster, agree
 from server.rounds import Trained, pace, train
-from shared.detectors.interface import FRAUD_ODDS, FRAUDS
+from shared.detectors.interface import CALIBRATION, FRAUD_ODDS, FRAUDS
 from shared.detectors.weights import get_weights, initial_network, one_thread, set_weights
 from shared.errors import InputError
 from shared.model import Model
@@ -128,5 +128,9 @@ def _evaluate(consortium: SummingGrid, trained: Trained, test: RiskHistogram, ca
     for survey in plan.detector.reporting:
         if survey.release.name in plan.releases:
             total = consortium.ask(replace(trained.model, question=survey.release.name)).arrays
-            figures |= as_figures(survey.conclude(total, unpack_facts(trained.model.facts)))
+            figures |= as_figures(
+                survey.conclude(
+                    total, unpack_facts(trained.model.facts) | {CALIBRATION: np.array(astuple(calibration))}
+                )
+            )
     return figures if plan.study.data.label else {key: figures[key] for key in ("test_rows", "alerts")}

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from shared.detectors import build_detector
 from shared.detectors.explanation import Explanation
-from shared.detectors.interface import Detector, as_batch, chunks
+from shared.detectors.interface import UNREADABLE, Detector, as_batch, chunks
 from shared.detectors.weights import as_one_thread, initial_network, one_thread
 from shared.errors import InputError
 from shared.features.blocks import blocks
@@ -56,17 +56,25 @@ class Model:
         return float(self.calibration.probabilities(risk_at(self.calibration.cut, FINE_BINS)))
 
     def score(
-        self, rows: Rows, /, *, explain: bool = False, alert_budget: float | None = None, **spelling: Any
+        self,
+        rows: Rows,
+        /,
+        *,
+        explain: bool = False,
+        alert_budget: float | None = None,
+        until: float | None = None,
+        **spelling: Any,
     ) -> pd.DataFrame:
         """Each row's `score`, a probability of fraud, and whether it is an `alert`, on the frame's index.
 
         `rows` is a frame, or the path of a file. Its earlier rows serve as history, with their labels if the
         model has a label delay. `explain` adds reasons. An `alert_budget`, a share or a number of rows, takes
-        the place of the threshold. Where the rows do not show how they are spelt, say it with `encoding`,
+        the place of the threshold. `until` scores only the start of each video: so many seconds, or below 1 that
+        share. Where the rows do not show how they are spelt, say it with `encoding`,
         `sheet`, `decimal`, `day_first`, `fraud_labels`, `normal_labels` or `unlabelled`.
         """
         index, block = self._read(rows, spelling)
-        [scores] = scored(self, lambda: [block], WarnedProgress(), explain=explain, budget=alert_budget)
+        [scores] = scored(self, lambda: [block], WarnedProgress(), explain=explain, budget=alert_budget, until=until)
         return scores.set_axis(index)
 
     def onnx_inputs(self, rows: Rows, /, **spelling: Any) -> Arrays:
@@ -106,7 +114,10 @@ class Model:
         columns = self.outputs(samples)
         risks = columns.pop("risk")
         alerts = risk_bins(risks, FINE_BINS) >= self.calibration.cut
-        return pd.DataFrame({"score": self.calibration.probabilities(risks), "alert": alerts} | columns)
+        scores = self.calibration.probabilities(risks)
+        if UNREADABLE in samples:
+            scores[samples[UNREADABLE]], alerts[samples[UNREADABLE]] = np.nan, False
+        return pd.DataFrame({"score": scores, "alert": alerts} | columns)
 
     def risks(self, samples: Arrays) -> np.ndarray:
         return self.outputs(samples)["risk"]
@@ -118,7 +129,10 @@ class Model:
         @torch.inference_mode()
         def of(rows: slice) -> list[dict[str, Tensor]]:
             inputs = self.detector.encode({name: array[rows] for name, array in samples.items()}, self.facts)
-            return [self.detector.outputs(network, batch, self) for batch in chunks(as_batch(inputs))]
+            return [
+                self.detector.outputs(network, batch, self)
+                for batch in chunks(as_batch(inputs), self.detector.chunk_rows)
+            ]
 
         threads = min(torch.get_num_threads(), len(stretches))
         with one_thread(), ThreadPoolExecutor(threads, initializer=as_one_thread) as pool:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from client.institution import Institution
 from shared.detectors.weights import pick_device
-from shared.errors import InputError
+from shared.errors import InputError, suggestion
 from shared.privacy.rules import consortium_objection
 from shared.progress import Progress
 from shared.study.files import override
@@ -41,6 +41,8 @@ class Deal:
         settings = study.simulation
         if settings.faulty_banks > len(self.names):
             raise InputError(f"There are {len(self.names)} banks, so {settings.faulty_banks} cannot be faulty.")
+        if (name := study.split.held_out) and name not in self.names:
+            raise InputError(f"There is no bank {name!r} to hold out. {suggestion(name, self.names)}")
         if settings.faulty_banks and study.privacy.epsilon:
             raise InputError("Faulty banks are not simulated in private runs. Leave out --epsilon or faulty-banks.")
         if reason := consortium_objection(study, len(self.names)):

@@ -1,6 +1,7 @@
 """What only a simulation can know, because it holds every bank's rows: who has what, and who gains."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -92,7 +93,13 @@ def riskiest(banks: Sequence[Institution], plan: Plan, risks: Sequence[np.ndarra
         test = bank.samples(plan)[Part.TEST]
         for place in np.argsort(-own, kind="stable")[:_EXPLAINED]:
             row = bank.table.iloc[test["row"][place]]
-            name = [str(row[contract.entities[0]]) if contract.entities else f"row {row.name + 1}"]
+            name = [
+                str(row[contract.entities[0]])
+                if contract.entities
+                else Path(row[contract.files[0]]).name
+                if contract.files
+                else f"row {row.name + 1}"
+            ]
             name += [spell(row[contract.time], contract)] if contract.time else []
             found.append((-own[place], ", ".join(name), {key: array[place : place + 1] for key, array in test.items()}))
     found = sorted(found, key=lambda each: each[0])[:_EXPLAINED]

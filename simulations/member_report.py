@@ -11,6 +11,7 @@ from client.deployment.member import Member
 from client.fine_tuning import fine_tune
 from client.site import SYNTHESIS
 from client.split import Part
+from shared.detectors import reader_of
 from shared.errors import InputError
 from shared.model import Model
 from shared.plan import plan_for
@@ -52,7 +53,14 @@ def write_member_report(member: Member, folder: Path) -> str:
     for record in made:
         write_synthetic_entries(record, folder)
     curves = {"federated": test, "alone": RiskHistogram.of(alone.own_risks, labels)}
-    write_card(folder, model, metrics, test, data=[fingerprint(member.data)], command=REPEAT)
+    write_card(
+        folder,
+        model,
+        metrics,
+        test,
+        data=list(map(fingerprint, reader_of(study).read_files(member.data))),
+        command=REPEAT,
+    )
     write_atomically(folder / "metrics.json", json.dumps(metrics, indent=2))
     write_page(
         folder / "report.html",

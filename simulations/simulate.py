@@ -48,7 +48,7 @@ def simulate(study: Study, out: Path | None, *, progress: Progress, engine: Engi
         (out / "metrics.json").write_text(json.dumps(trial.metrics, indent=2, allow_nan=False), encoding="utf-8")
         progress.step("Report", 0, 1)
         write_run_report(out, trial)
-        data = map(fingerprint, data_files(Path(source)) if (source := consortium.study.simulation.data) else ())
+        data = map(fingerprint, data_files(consortium.study))
         command = f"fedfraud simulate {shlex.quote(str(out / 'study.toml'))}"
         write_card(out, trial.outcome.model, trial.metrics, trial.tests["federated"], data=list(data), command=command)
         progress.step("Report", 1, 1)

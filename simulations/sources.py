@@ -1,22 +1,25 @@
 """Where a simulation's rows come from: a generator, one file, or a folder with a file for each bank."""
 
+import tempfile
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from shared.detectors import reader_of
 from shared.errors import InputError
+from shared.features.pretrained import cache_folder
+from shared.protocol import VERSION
 from shared.study.contract import Contract
 from shared.study.files import override
 from shared.study.settings import DEFAULT_BANKS, Study
+from shared.tables.cells import loose
 from shared.tables.columns import LISTS, categories, conform, resolve_contract
-from shared.tables.reader import read_table
-from shared.tables.spreadsheets import SPREADSHEETS
-
-_ENDINGS = (".csv", ".tsv", ".txt", ".parquet", ".pq", ".csv.gz", ".tsv.gz", *SPREADSHEETS)
 
 
 @dataclass(frozen=True)
@@ -67,14 +70,20 @@ def partition_column(study: Study) -> str | None:
     return name if kind == "column" else None
 
 
-def data_files(path: Path) -> list[Path]:
-    """The file itself, or a folder's tables, leaving out hidden files and spreadsheets' lock files."""
-    if not path.is_dir():
-        return [path]
-    files = sorted(each for each in path.iterdir() if each.name.lower().endswith(_ENDINGS) and each.name[0] not in ".~")
-    if not files:
-        raise InputError(f"The folder {path} holds no CSV, Parquet or Excel file. Put one in it for each bank.")
-    return files
+def data_files(study: Study) -> list[Path]:
+    """Whose bytes decide a run."""
+    return reader_of(study).read_files(Path(study.simulation.data)) if study.simulation.data else []
+
+
+def _generated_folder(study: Study, generator: ModuleType) -> Path:
+    """Data that are files and not rows are written once, and kept in the cache."""
+    rows, banks = study.simulation.rows or generator.ROWS, _issuers(study)
+    folder = cache_folder() / f"{study.detector.generator}-{VERSION}-{rows}-{banks}-{study.seed}"
+    if not folder.exists():
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch, suppress(OSError):  # another run may be first
+            generator.write(Path(scratch, "made"), rows=rows, banks=banks, seed=study.seed)
+            Path(scratch, "made").rename(folder)
+    return folder
 
 
 def read_source(study: Study) -> Source:
@@ -82,12 +91,23 @@ def read_source(study: Study) -> Source:
     path = Path(settings.data).expanduser().absolute() if settings.data else None
     if partition == "files" and not (path and path.is_dir()):
         raise InputError("The partition `files` needs a folder with a file for each bank. Give it with --data.")
-    if path:
-        files = data_files(path)
-        raws = [read_table(file, study.data) for file in files]
-        decided: dict[str, Any] = {"data": path} | ({"partition": "files"} if path.is_dir() and not partition else {})
+    generator, reader = import_module(f"simulations.generators.{study.detector.generator}"), reader_of(study)
+    if path or hasattr(generator, "write"):
+        files = reader.member_files(path or _generated_folder(study, generator))
+        raws = [next(reader.read_blocks(file, study.data, rows=None)) for file in files]
+        decided: dict[str, Any] = {"data": path} | (
+            {"partition": "files"} if path and files != [path] and not partition else {}
+        )
+        if found := reader.roles(raws[0]):
+            stated = study.data.model_fields_set | study.simulation.model_fields_set
+            decided |= {
+                key: value
+                for key, value in found.items()
+                if key not in stated and not (key == "partition" and settings.banks and path)
+            }
+            used = set(map(loose, override(study, decided).data.columns))
+            study = override(study, {"ignore": [name for name in raws[0] if loose(name) not in used]})
     else:
-        generator = import_module(f"simulations.generators.{study.detector.generator}")
         raws = [generator.generate(rows=settings.rows or generator.ROWS, banks=_issuers(study), seed=study.seed)]
         raws[0].attrs["source"] = "the generated data (give your own with --data FILE)"
         ignore = tuple(dict.fromkeys((*generator.ROLES["ignore"], "bank", *study.data.ignore)))

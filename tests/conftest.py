@@ -8,7 +8,7 @@ from shared.progress import Progress
 from shared.study.files import load_study
 from simulations.consortium import build_consortium
 from simulations.engines import embedded
-from simulations.generators import statements, transactions
+from simulations.generators import statements, transactions, videos
 from simulations.simulate import simulate
 
 ROLES = {
@@ -112,6 +112,13 @@ def firms_consortium(tmp_path, firms):
         return build_consortium(load_study(None, {k: v for k, v in overrides.items() if v is not None}), Progress())
 
     return make
+
+
+@pytest.fixture(scope="session")
+def clips(tmp_path_factory):
+    """A folder of generated clips. Do not change it."""
+    videos.write(folder := tmp_path_factory.mktemp("clips"), rows=48, banks=3, seed=1)
+    return folder
 
 
 @pytest.fixture(autouse=True)

@@ -2,9 +2,9 @@
 
 from client.deployment.member import SETTINGS, Member
 from client.institution import Institution
+from shared.detectors import reader_of
 from shared.errors import InputError
 from shared.tables.cells import Table
-from shared.tables.reader import read_table
 
 
 def read_export(member: Member) -> Institution:
@@ -12,7 +12,7 @@ def read_export(member: Member) -> Institution:
     mapping.check(contract)
     own = mapping.own(contract)
     try:
-        raw = read_table(member.data, own)
+        raw = next(reader_of(member.charter.study).read_blocks(member.data, own, rows=None))
         table = Table(raw)
         if missing := [name for name, ours in zip(contract.columns, own.columns, strict=True) if ours not in table]:
             raise InputError(

@@ -1,6 +1,7 @@
 """The detector registry. A detector's package is imported only when a study names it."""
 
 from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from shared.errors import InputError, suggestion
@@ -15,6 +16,7 @@ REGISTRY = {
     "df-fraudnet": "shared.detectors.df_fraudnet",
     "sfg-2dcnn": "shared.detectors.sfg_2dcnn",
     "mf-gan": "shared.detectors.mf_gan",
+    "video-fusion": "shared.detectors.video_fusion",
 }
 
 
@@ -23,6 +25,11 @@ def detector_settings(name: str | None) -> "type[DetectorSettings]":
     if not isinstance(name, str) or name not in REGISTRY:
         raise InputError(f"There is no detector {name!r}. {suggestion(str(name), REGISTRY)}")
     return import_module(f"{REGISTRY[name]}.settings").Settings
+
+
+def reader_of(study: "Study") -> ModuleType:
+    """The module that opens this detector's data. It has the public functions of `shared.tables.reader`."""
+    return import_module(study.detector.reader)
 
 
 def build_detector(study: "Study") -> "Detector":

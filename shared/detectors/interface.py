@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from shared.detectors.explanation import Explanation
+from shared.errors import InputError
 from shared.study.settings import Study
 from shared.sums.release import Arrays
 from shared.sums.survey import Survey
@@ -31,7 +32,12 @@ FRAUD_ODDS = "fraud_odds"
 FRAUDS = "frauds"
 """Another: how many frauds those rows have."""
 
-_CHUNK = 1_024  # samples at a time outside training, so that activations stay in cache
+CALIBRATION = "calibration"
+"""A fact that only the conclusion of `closing` has: the slope, the intercept and the cut."""
+UNREADABLE = "unreadable"
+"""Samples may have this array. One that it marks is left out of training, and gets no score."""
+
+_CHUNK = 1_024
 
 
 class Domain(IntEnum):
@@ -83,6 +89,8 @@ class Detector(ABC):
     """Whether the network is only linear layers, each used once. Private training is then much quicker."""
     block_rows: int | None = 100_000
     """How many rows of a file are scored at a time. None where a row's history is the whole file."""
+    chunk_rows = _CHUNK
+    """Samples in one pass outside training: so few that activations stay in cache."""
     explains_every_row = False
     """Whether rows that are not alerts get an explanation too."""
 
@@ -120,6 +128,12 @@ class Detector(ABC):
     def recall(self, table: pd.DataFrame, entity: str, *, past: np.ndarray, wanted: np.ndarray) -> Arrays:
         """The part that follows from the rows with the same `entity`, so a large file can be taken in pieces."""
         return {}
+
+    def cut(self, samples: Arrays, until: float) -> Arrays:
+        """Each sample's beginning: so many seconds or, below 1, that share."""
+        raise InputError(
+            f"Only videos can be cut short, and this is a {self.study.detector.name} model. Leave out --until."
+        )
 
     def marks(self, training: Arrays) -> Arrays:
         """What an institution notes about its training samples, taken together."""
@@ -184,7 +198,11 @@ class Detector(ABC):
 
     def risks(self, network: nn.Module, inputs: Batch, facts: Arrays) -> np.ndarray:
         with torch.inference_mode():
-            return torch.cat([self.risk(network.eval(), batch, facts) for batch in chunks(inputs)]).cpu().numpy()
+            return (
+                torch.cat([self.risk(network.eval(), batch, facts) for batch in chunks(inputs, self.chunk_rows)])
+                .cpu()
+                .numpy()
+            )
 
 
 def side_by_side(parts: Sequence[Arrays]) -> Arrays:

@@ -86,15 +86,27 @@ def _projection(own: int, size: int) -> np.ndarray:
     return (stream(0, "projection", own, size).standard_normal((own, size)) / size**0.5).astype(np.float32)
 
 
+def cache_folder() -> Path:
+    folder = Path(
+        os.environ.get("FEDFRAUD_CACHE") or Path(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "fedfraud")
+    ).expanduser()
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"Cannot make the cache in {folder}: {error.strerror}. Set FEDFRAUD_CACHE to a folder."
+        ) from None
+    return folder.absolute()
+
+
 def cached(
     purpose: str, items: Sequence[Item], keys: Sequence[str], compute: Callable[[list[Item]], Iterable[np.ndarray]]
 ) -> list[np.ndarray]:
     """Each item's array, computed only if its key is new. Keys are stored as digests, in a private folder."""
-    folder = Path(os.environ.get("FEDFRAUD_CACHE") or Path(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "fedfraud"))
+    folder = cache_folder()
     digests = [hashlib.sha256(f"{purpose}\0{key}".encode()).digest() for key in keys]
     try:
-        folder.expanduser().mkdir(mode=0o700, parents=True, exist_ok=True)
-        with closing(sqlite3.connect(folder.expanduser() / "features-1.sqlite", timeout=600)) as store:
+        with closing(sqlite3.connect(folder / "features-1.sqlite", timeout=600)) as store:
             store.execute("CREATE TABLE IF NOT EXISTS features (key BLOB PRIMARY KEY, array BLOB)")
             ask = "SELECT array FROM features WHERE key = ?"
             found = {key: row[0] for key in set(digests) if (row := store.execute(ask, (key,)).fetchone())}
@@ -104,7 +116,7 @@ def cached(
                 with store:
                     store.executemany("INSERT OR REPLACE INTO features VALUES (?, ?)", made.items())
                 found |= made
-    except (sqlite3.Error, PermissionError) as error:
+    except sqlite3.Error as error:
         raise InputError(f"Cannot use the cache in {folder}: {error}. Remove it, or set FEDFRAUD_CACHE.") from None
     return [np.load(io.BytesIO(found[key])) for key in digests]
 

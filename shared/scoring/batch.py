@@ -5,6 +5,7 @@ import sqlite3
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -34,15 +35,19 @@ def block_of(model: "Model", kept: pd.DataFrame, table: pd.DataFrame) -> Block:
 
 
 def scored(
-    model: "Model", blocks: Blocks, progress: Progress, *, explain: bool, budget: float | None
+    model: "Model", blocks: Blocks, progress: Progress, *, explain: bool, budget: float | None, until: float | None
 ) -> Iterator[pd.DataFrame]:
     """Each block's kept columns, and then its scores."""
+    if until is not None:
+        if not 0 < until < math.inf:
+            raise InputError(f"A clip's start is a share such as 0.3, or a number of seconds, and not {until:g}.")
+        blocks = partial(_cut, model, blocks, until)
     alerts = None if budget is None else _within(budget, np.concatenate([model.risks(block[2]) for block in blocks()]))
     drift, start = Drift(model.detector.watched, model.facts), 0
     for kept, table, samples in blocks():
         scores = model.scores(samples)
         if alerts is not None:
-            scores["alert"], start = alerts[start : start + len(table)], start + len(table)
+            scores["alert"], start = alerts[start : start + len(table)] & scores["score"].notna(), start + len(table)
         if explain:
             scores = scores.join(_reasons(model, table, samples, scores["alert"].to_numpy()))
         drift.add(table)
@@ -50,6 +55,10 @@ def scored(
         yield pd.concat([kept.reset_index(drop=True), scores], axis=1)
     if warning := drift.warning():
         progress.note(warning)
+
+
+def _cut(model: "Model", blocks: Blocks, until: float) -> Iterator[Block]:
+    return ((kept, table, model.detector.cut(samples, until)) for kept, table, samples in blocks())
 
 
 def _within(budget: float, risks: np.ndarray) -> np.ndarray:

@@ -6,11 +6,12 @@ from typing import Any
 
 import pandas as pd
 
+from shared.detectors import reader_of
 from shared.errors import InputError
+from shared.study.contract import Contract
 from shared.study.files import override
 from shared.study.settings import Study
 from shared.tables.mapping import ColumnMapping
-from shared.tables.reader import read_blocks
 
 SPELLING = ("encoding", "sheet", "decimal", "day_first", "fraud_labels", "normal_labels", "unlabelled")
 
@@ -37,16 +38,15 @@ class Reading:
     def blocks(self, path: Path, rows: int | None) -> Iterator[pd.DataFrame]:
         contract, as_utf8 = self.contract, self.contract.model_copy(update={"encoding": "utf-8"})
         # The training data's encoding may accept any bytes, and would garble a UTF-8 file silently.
-        if not self._encoding_stated and contract.encoding != "utf-8" and _readable(path, as_utf8):
+        if not self._encoding_stated and contract.encoding != "utf-8" and self._readable(path, as_utf8):
             contract = as_utf8
-        return read_blocks(path, contract, rows=rows)
+        return reader_of(self._study).read_blocks(path, contract, rows=rows)
 
     def conformed(self, raw: pd.DataFrame) -> pd.DataFrame:
         return self._mapping.conform(raw, self.contract, self._study.data, need_label=False)
 
-
-def _readable(path: Path, contract: Any) -> bool:
-    try:
-        return sum(map(len, read_blocks(path, contract, rows=100_000))) > 0
-    except InputError:
-        return False
+    def _readable(self, path: Path, contract: Contract) -> bool:
+        try:
+            return sum(map(len, reader_of(self._study).read_blocks(path, contract, rows=100_000))) > 0
+        except InputError:
+            return False

@@ -30,6 +30,8 @@ class Split(Section):
     """Test on rows from this time on. Unset, the latest `test-share`."""
     test_until: str | None = None
     """Test on rows before this time. Unset, to the end."""
+    held_out: str | None = None
+    """Test on all of this one institution's rows, and train on the others'."""
     folds: int = Field(0, ge=0, le=100)
     """How many forward-chaining folds a sweep runs. All lie before `test-from`, so the test rows stay unseen."""
     fold: int = Field(0, ge=0)
@@ -74,6 +76,7 @@ class DetectorSettings(Section):
 
     generator: ClassVar[str] = "transactions"
     """What is generated when a simulation is given no data."""
+    reader: ClassVar[str] = "shared.tables.reader"
     needs_labels: ClassVar[bool] = True
     """A detector that does not takes an empty label, or none, as normal."""
 
@@ -223,7 +226,7 @@ class Simulation(Section):
     """Settings of the machine that simulates. They reach no member and no model bundle."""
 
     data: str | None = None
-    """A CSV or Parquet file to deal to the banks, or a folder with one for each. Unset, rows are generated."""
+    """A table to deal to the banks, a folder with one for each, or a folder of clips. Unset, rows are generated."""
     rows: int | None = Field(None, ge=10, le=50_000_000)
     """About how many rows to generate. Unset, enough for a demonstration."""
     banks: int | None = Field(None, ge=1, le=MAX_MEMBERS)
@@ -275,8 +278,8 @@ class Sweep(Section):
     """Named groups of settings, to compare as wholes."""
     seeds: int = Field(3, ge=1, le=1_000)
     """How many seeds each combination is run with, counting up from `seed`."""
-    figure: Literal["average_precision", "roc_auc", "f1"] = "average_precision"
-    """What the runs are compared on."""
+    figure: str = "average_precision"
+    """What the runs are compared on: a column of `results.csv`, such as `roc_auc`, in which higher is better."""
     reference: str | None = None
     """The variant that the others are tested against, with Holm's correction. Unset, the one that comes out highest."""
 

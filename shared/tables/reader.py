@@ -17,7 +17,34 @@ from shared.tables.layout import check_names
 from shared.tables.spreadsheets import SPREADSHEETS, read_sheet
 
 OTHER_FORMATS = {".json", ".jsonl", ".ndjson", ".xml", ".zip", ".bz2", ".xz", ".zst", ".feather", ".pkl"}
+_ENDINGS = (".csv", ".tsv", ".txt", ".parquet", ".pq", ".csv.gz", ".tsv.gz", *SPREADSHEETS)
 _PIECE_ROWS, _BLOCK_BYTES = 16_384, 1 << 25
+
+
+class NoRowsError(InputError):
+    pass
+
+
+def tables_in(folder: Path) -> list[Path]:
+    """Leaving out hidden files, and spreadsheets' lock files."""
+    return sorted(
+        each for each in folder.iterdir() if each.name.lower().endswith(_ENDINGS) and each.name[0] not in ".~"
+    )
+
+
+def member_files(path: Path) -> list[Path]:
+    """The file itself, or a folder's tables, one for each institution."""
+    if path.is_dir() and not tables_in(path):
+        raise InputError(f"The folder {path} holds no CSV, Parquet or Excel file. Put one in it for each bank.")
+    return tables_in(path) if path.is_dir() else [path]
+
+
+read_files = member_files
+
+
+def roles(raw: pd.DataFrame) -> dict[str, Any]:
+    """A table's columns can mean anything, so no setting follows from their names."""
+    return {}
 
 
 def read_table(path: Path, contract: Contract) -> pd.DataFrame:
@@ -43,7 +70,7 @@ def read_blocks(path: Path, contract: Contract, *, rows: int | None) -> Iterator
         reason = getattr(error, "strerror", None) or "it is cut off or damaged"
         raise InputError(f"{path} cannot be read: {reason.lower()}. Check it, or copy it again.") from None
     if not start:
-        raise InputError(f"{path.name} has a header but no rows. Export it again with its data.")
+        raise NoRowsError(f"{path.name} has a header but no rows. Export it again with its data.")
 
 
 def _frames(path: Path, contract: Contract, origin: dict[str, Any], rows: int | None) -> Iterator[pd.DataFrame]:

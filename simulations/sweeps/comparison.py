@@ -13,7 +13,9 @@ from simulations.sweeps.grid import VARIANT, Run
 
 Metrics = dict[str, Any]
 
-FIGURES = {"average_precision": "average precision", "roc_auc": "AUROC", "f1": "F1"}
+
+def figure_name(key: str) -> str:
+    return key.replace("roc_auc", "AUROC").replace("f1", "F1").replace("_", " ")
 
 
 @dataclass(frozen=True)
@@ -140,7 +142,7 @@ class Contest:
             for verdict in ("clearly worse", "within noise", "cannot tell", "identical", "lower but unsteady")
         }
         worse, alike, unknown, same, unsteady = (_listed(cells) for cells in by_verdict.values())
-        figure = f"{FIGURES[self.best.study.sweep.figure]} {top.mean:.3f}"
+        figure = f"{figure_name(self.best.study.sweep.figure)} {top.mean:.3f}"
         if self.has_reference:
             better = _listed([cell for cell in self.cells if self.verdict(cell) == "clearly better"])
             text = f"{lead}Against {self.best.name} ({figure}), after Holm's correction: "
@@ -217,7 +219,7 @@ def contest_table(contest: Contest) -> list[list[str]]:
     key = next(iter(cells[0].values))
     figure = cells[0].study.sweep.figure
     second = "roc_auc" if figure == "average_precision" else "average_precision"
-    first, other = (FIGURES[name][0].upper() + FIGURES[name][1:] for name in (figure, second))
+    first, other = (name[0].upper() + name[1:] for name in map(figure_name, (figure, second)))
     against = ["Gap to reference", "p, Holm"] if contest.has_reference else ["Gap to highest"]
     rows = [[key, first, *against, "Verdict", *others.values(), other, "Rounds", "MB sent"]]
     for cell in cells:

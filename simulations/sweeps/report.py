@@ -10,7 +10,7 @@ from shared.reports import charts
 from shared.reports.page import Section, write_page
 from shared.reports.wording import source_name
 from shared.study.settings import Study
-from simulations.sweeps.comparison import FIGURES, Cell, Contest, contest_table, contests
+from simulations.sweeps.comparison import Cell, Contest, contest_table, contests, figure_name
 from simulations.sweeps.grid import VARIANT
 
 _CHARTED_CONDITIONS, _CHARTED_CURVES = 12, 8
@@ -68,7 +68,9 @@ def _section(contest: Contest, *, charted: bool) -> Section:
     }
     if charted and estimates:
         caption = f"The mean for each value of {key}, with its 95% interval. Higher is better."
-        drawn.append(charts.intervals(caption, estimates, x=f"On test rows: {FIGURES[cells[0].study.sweep.figure]}"))
+        drawn.append(
+            charts.intervals(caption, estimates, x=f"On test rows: {figure_name(cells[0].study.sweep.figure)}")
+        )
     curves = {cell.values[key]: curve for cell in cells[:_CHARTED_CURVES] if (curve := _mean_curve(cell))}
     if charted and curves:
         caption = "Learning curves, as means over seeds. Each point is one aggregation."

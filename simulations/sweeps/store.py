@@ -22,10 +22,7 @@ Metrics = dict[str, Any]
 
 def run_id(study: Study) -> str:
     """Changes with whatever could change the result: the settings, the data's bytes and our version."""
-    data = study.simulation.data
-    files = (
-        [_digest(file, file.stat().st_mtime_ns, file.stat().st_size) for file in data_files(Path(data))] if data else []
-    )
+    files = [_digest(file, file.stat().st_mtime_ns, file.stat().st_size) for file in data_files(study)]
     settings = study.model_dump_json(exclude={"sweep": True, "simulation": {"data", "workers"}})
     return hashlib.sha256(json.dumps([VERSION, settings, files]).encode()).hexdigest()[:16]
 

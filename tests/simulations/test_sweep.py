@@ -7,7 +7,7 @@ from scipy.stats import ttest_rel
 from shared.errors import InputError
 from shared.progress import Progress
 from shared.study.files import load_study, override
-from simulations import sources
+from shared.tables import reader
 from simulations.simulate import simulate
 from simulations.studies import ready_studies
 from simulations.sweeps import sweep as sweeping
@@ -22,8 +22,8 @@ def table(out):
 
 
 def test_each_row_of_a_sweep_equals_a_separate_run_and_the_file_is_read_once(study_of, tmp_path, monkeypatch):
-    study, reads, read_table = study_of(partition="label", ignore="bank", banks=3, workers=2), [], sources.read_table
-    monkeypatch.setattr(sources, "read_table", lambda *both: reads.append(both) or read_table(*both))
+    study, reads, read_table = study_of(partition="label", ignore="bank", banks=3, workers=2), [], reader.read_blocks
+    monkeypatch.setattr(reader, "read_blocks", lambda *both, rows: reads.append(both) or read_table(*both, rows=rows))
     sweep(with_options(study, ["embedding-size=4,8", "alpha=0.3,5"], 2), tmp_path / "sweep", progress=Progress())
     rows = table(tmp_path / "sweep")
     assert (len(rows), len(reads)) == (8, 1)

@@ -1,0 +1,1 @@
+"""Features of a clip, second by second. None of them looks ahead."""
