@@ -19,7 +19,7 @@ from shared.detectors.mf_gan.network import MFGan, Views
 from shared.detectors.mf_gan.settings import Settings
 from shared.detectors.sampling import draw_batches
 from shared.features.ledger.encoding import LedgerEncoding
-from shared.features.pretrained import resized
+from shared.features.ledger.relations import Relations
 from shared.study.settings import Study
 from shared.sums.release import Arrays, Declared, Release, bounded_sum
 from shared.sums.survey import Survey
@@ -37,19 +37,17 @@ class Detector(interface.Detector):
         assert isinstance(study.detector, Settings)
         self.settings = study.detector
         self.encoding = LedgerEncoding(study, self.settings.window)
-        self.surveys, self.fitting = self.encoding.surveys, PartScales(self)
         self.block_rows = 10_000 if study.data.entities else None
         fields, self._context = len(self.encoding.fields), len(self.encoding.context) * self.settings.spatial_branch
         # A lasting shift in a measure is an anomaly. A vendor whose amounts are always round just has a habit.
         measures = float(np.mean(self.encoding.two_sided[:fields]))
         self.theta = 0.95 - 0.75 * measures if self.settings.theta is None else self.settings.theta
-        self._side = min(fields, self.settings.matrix_size)
-        self._projection = torch.from_numpy(
-            resized(np.eye(fields, dtype=np.float32), self._side) * (self._side / fields) ** 0.5
-        )
+        self._relations = Relations(self.encoding, min(fields, self.settings.matrix_size))
+        self._side = self._relations.side
+        self.surveys, self.fitting = [*self.encoding.surveys, self._relations], PartScales(self)
         self._shapes: dict[str, tuple[int, ...]] = {"sequence": (fields, self.settings.window)}
         if self.settings.spatial_branch:
-            self._shapes["matrix"] = (1, self._side + math.ceil(self._context / self._side), self._side)
+            self._shapes["matrix"] = (1, 1 + self._side + math.ceil(self._context / self._side), self._side)
 
     @property
     def sample_settings(self) -> object:
@@ -62,7 +60,8 @@ class Detector(interface.Detector):
         return self.encoding.recall(table, entity, past=past, wanted=wanted)
 
     def encode(self, samples: Arrays, facts: Arrays, *, training: bool = False) -> Arrays:
-        return self.encoding.inputs(samples, facts)
+        inputs = self.encoding.inputs(samples, facts)
+        return inputs | {"relations": self._relations.standard(inputs, facts)}
 
     def domains(self, facts: Arrays) -> Arrays:
         window = np.full((self.settings.window, len(self.encoding.fields)), Domain.PROFITABILITY)
@@ -85,14 +84,7 @@ class Detector(interface.Detector):
     def views(self, batch: Batch) -> Views:
         views = {"sequence": batch["window"].transpose(1, 2).contiguous()}
         if "matrix" in self._shapes:
-            # Means of products and not correlations, so that a lasting shift shows. Later entries count for more.
-            weights = (
-                torch.arange(1, self.settings.window + 1, device=batch["window"].device)[:, None]
-                * batch["filled"][..., None]
-            )
-            mixed = batch["window"] @ self._projection.to(weights)
-            relations = ((mixed * weights).transpose(1, 2) @ mixed / weights.sum(dim=1, keepdim=True)).asinh()
-            cells = torch.cat([relations.flatten(1), batch["context"]], dim=1)
+            cells = torch.cat([batch["relations"], batch["context"]], dim=1)
             spare = math.prod(self._shapes["matrix"]) - cells.shape[1]
             views["matrix"] = functional.pad(cells, (0, spare)).view(-1, *self._shapes["matrix"])
         return views
@@ -151,22 +143,24 @@ class Detector(interface.Detector):
 
     def _encoder_loss(self, weighed: AdaptiveSum, network: MFGan, batch: Batch) -> Tensor:
         real, normal = self.views(batch), 1 - batch["label"]
-        errors = {name: (view - real[name]).square() for name, view in network.rebuilt(real).items()}
-        each = [errors["sequence"][..., -1], *errors.values()]
-        return weighed(*((error.flatten(1).mean(dim=1) * normal).mean() for error in each))
+        errors = ((view - real[name]).square().flatten(1).mean(dim=1) for name, view in network.rebuilt(real).items())
+        return weighed(*((error * normal).mean() for error in errors))
 
     def field_errors(self, network: MFGan, views: Views) -> tuple[Tensor, Tensor]:
         """The error of each of the entry's own fields and context, and the mean squared one of the relations."""
         gaps = {name: views[name] - view for name, view in network.rebuilt(views).items()}
         fields, relations = gaps["sequence"][..., -1], None
         if "matrix" in gaps:
-            relations, context = gaps["matrix"].flatten(1).tensor_split([self._side**2], dim=1)
+            relations, context = gaps["matrix"].flatten(1).tensor_split([self._side * (1 + self._side)], dim=1)
             fields = torch.cat([fields, context[:, : self._context]], dim=1)
         two_sided = torch.tensor(self.encoding.two_sided[: fields.shape[1]], device=fields.device)
         errors = torch.where(two_sided, fields, fields.relu()).square()
         # One rare flag is usually an accident. Several odd fields together are what a scheme looks like.
         errors = errors.clamp_max(_FULL_ERROR) + _BEYOND_FULL * errors
-        return errors, (errors if relations is None else relations.square()).mean(dim=1)
+        if relations is None:
+            return errors, errors.mean(dim=1)
+        levels, products = relations.square().tensor_split([self._side], dim=1)
+        return errors, (levels.mean(dim=1) + products.mean(dim=1)) / 2
 
     def parts(self, network: MFGan, batch: Batch) -> Tensor:
         """Shape (samples, 3): the entry's error, the logarithm of the matrix's, and the critic's doubt.

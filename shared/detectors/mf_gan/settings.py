@@ -11,7 +11,7 @@ class Settings(DetectorSettings):
     generator: ClassVar[str] = "ledger"
     needs_labels: ClassVar[bool] = False
 
-    window: int = Field(24, ge=2, le=200)
+    window: int = Field(32, ge=2, le=200)
     """An entry is judged with its entity's entries before it, this many in all."""
     matrix_size: int = Field(8, ge=2, le=64)
     """The side of the matrix of relations. More fields than this are projected onto it."""
@@ -23,7 +23,7 @@ class Settings(DetectorSettings):
     """The length of a window's code. A longer one rebuilds more, anomalies included."""
     theta: float | None = Field(None, ge=0, le=1)
     """The entry's error against the matrix's. Unset, 0.95 for an auditor's fields, down to 0.2 for plain measures."""
-    critic_weight: float = Field(0.1, ge=0, le=1)
+    critic_weight: float = Field(0.25, ge=0, le=1)
     """The paper's lambda: the weight of the critic's score. Reconstruction has the rest."""
     two_sided: bool = False
     """Alert on scores that are unusually low as well as high."""

@@ -95,7 +95,7 @@ class LedgerEncoding:
         filled = np.column_stack([positions >= line.first[wanted, None], np.ones(len(wanted), bool)])
         window = np.ascontiguousarray(fields)[np.column_stack([ordered[np.maximum(positions, -1)], wanted])]
         window[~filled] = np.nan
-        return {"window": window, "filled": filled.astype(np.float32)}
+        return {"window": window}
 
     def inputs(self, samples: Arrays, facts: Arrays) -> Arrays:
         def scaled(name: str) -> np.ndarray:
@@ -103,7 +103,7 @@ class LedgerEncoding:
                 lambda batch: zero_filled(standardised(batch[name], facts, self._places[name])), {name: samples[name]}
             )
 
-        return {"window": scaled("window"), "context": scaled("context"), "filled": samples["filled"]}
+        return {"window": scaled("window"), "context": scaled("context")}
 
     def shown_values(self, samples: Arrays) -> Arrays:
         return self._plain(_entries(samples))

@@ -71,7 +71,7 @@ def test_an_auditors_fields_by_hand(consortium_of, entries):
     assert found["party: rarity of this debit"] == pytest.approx([0] * 6 + [np.log(7)], abs=0.01)
     usual = found["party: amount against usual, in spreads"]
     assert np.isnan(usual[:3]).all() and abs(usual[3]) < 1 < usual[6]
-    assert samples["filled"].sum(axis=1).tolist() == [1, 2, 3, 4, 5, 6, 6]
+    assert np.isfinite(samples["window"][..., 0]).sum(axis=1).tolist() == [1, 2, 3, 4, 5, 6, 6]
 
 
 def test_it_ranks_with_no_labels_and_says_why(command, entries, tmp_path):
