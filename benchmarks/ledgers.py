@@ -15,6 +15,8 @@ from shared.detectors.mf_gan.detector import Detector
 from shared.detectors.mf_gan.network import MFGan
 from shared.progress import Progress
 from shared.study.files import load_study
+from shared.sums.scores import RiskHistogram
+from simulations.baselines import Pool
 from simulations.consortium import build_consortium
 from simulations.trial import Trial, federate
 
@@ -22,7 +24,7 @@ _FIGURES = ("average_precision", "roc_auc", "f1", "false_positive_rate")
 _RIVALS = "pca,neighbours,isolation-forest,lstm-autoencoder"
 
 
-def _runs(title: str, settings: dict[str, Any], seeds: int) -> Trial:
+def _runs(title: str, settings: dict[str, Any], seeds: int, budgets: tuple[float, ...] = ()) -> Trial:
     """The rivals run on the first seed."""
     found = []
     for seed in range(seeds):
@@ -33,11 +35,24 @@ def _runs(title: str, settings: dict[str, Any], seeds: int) -> Trial:
             {f"mf-gan, seed {seed}": trial.metrics["federated"]} | trial.metrics.get("rivals", {})
         ).items():
             found.append({"model": name} | {key: figures[key] for key in _FIGURES})
-        found[-1 - len(trial.metrics.get("rivals", {}))]["generated spread"] = _generated_spread(trial)
+        found[-1 - len(trial.metrics.get("rivals", {}))] |= {
+            "generated spread": _generated_spread(trial)
+        } | _at_budgets(trial, budgets)
     table = pd.DataFrame(found).set_index("model").sort_index()
     table.loc["mf-gan, mean"] = table.filter(like="seed", axis=0).mean()
     print(f"{title}\n{table.round(3).to_string()}", flush=True)
     return trial
+
+
+def _at_budgets(trial: Trial, budgets: tuple[float, ...]) -> dict[str, Any]:
+    """Each threshold comes from the validation rows, as it would with that alert budget."""
+    samples, found = Pool(trial.consortium.banks, trial.plan).samples(trial.plan)[Part.VALIDATION], dict[str, Any]()
+    for budget in budgets:
+        figures = trial.outcome.test.at(
+            RiskHistogram.of(trial.outcome.model.risks(samples), samples["label"]).budget_cut(budget)
+        )
+        found |= {f"f1 at {budget:.0%}": figures["f1"], f"false at {budget:.0%}": figures["false_positive_rate"]}
+    return found
 
 
 @torch.no_grad()
@@ -51,7 +66,7 @@ def _generated_spread(trial: Trial) -> float:
 
 
 def skab(folder: Path, scratch: Path) -> None:
-    _runs("SKAB", staged("skab", folder, scratch), 5)
+    _runs("SKAB", staged("skab", folder, scratch), 5, (0.05, 0.1, 0.2))
 
 
 def payments(folder: Path, scratch: Path) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from flwr.app import ConfigRecord, Context, Error, Message, RecordDict
 
-from client import masking, policy
+from client import masking, policy, signals
 from client.privacy import randomness
 from client.privacy.ledger import Limits, OverBudgetError
 from client.site import Site
@@ -19,12 +19,14 @@ from shared.errors import InputError
 from shared.masking.masks import CONFIRM, MASKING, OFFER, UNMASK, digest, roster_digest
 from shared.plan import AGREE, PUBLISH, check_update
 from shared.protocol import VERSION, Refusal, RefusedError, Request, from_record, payload_bytes, to_record
+from shared.signals.periods import KEY_OFFER, KEY_TAKE, TABLE
 from shared.sums.release import Arrays, ReleaseError
 
 log = logging.getLogger("fedfraud.client")
 
 _REFUSED = 0  # Flower's code for an error of no particular kind
-_DATALESS = (OFFER, CONFIRM, UNMASK, PUBLISH)
+_OF_SIGNALS = (KEY_OFFER, KEY_TAKE, TABLE)
+_DATALESS = (OFFER, CONFIRM, UNMASK, PUBLISH, *_OF_SIGNALS)
 
 Next = Callable[[Message, Context], Message]
 
@@ -102,6 +104,8 @@ class _Passage:
         if request.question == PUBLISH:
             self._ask()
             return RecordDict()
+        if request.question in _OF_SIGNALS:
+            return RecordDict({MASKING: ConfigRecord(signals.dataless_step(self._own, request))})
         steps = {OFFER: masking.Masker.offer, CONFIRM: masking.Masker.confirm, UNMASK: masking.Masker.unmask}
         if request.question in steps:
             return RecordDict({MASKING: ConfigRecord(steps[request.question](self._masker(), self._said))})

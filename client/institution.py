@@ -9,6 +9,7 @@ from torch import nn
 from client.balancing import balanced
 from client.privacy.answers import PrivateAnswers
 from client.privacy.units import row_draws, unit_numbers
+from client.signals import held_table, own_counts
 from client.site import Site
 from client.split import PARTS, Part, Samples, learnable_labels, split_rows
 from client.trainer import train
@@ -23,6 +24,9 @@ from shared.detectors.weights import (
 from shared.plan import CENSUS, MAX_LOSS, TEST, TRAIN, VALIDATE, Plan
 from shared.protocol import Refusal, RefusedError, Request, unpack_facts
 from shared.seeds import stream
+from shared.signals.features import with_signals
+from shared.signals.periods import SIGNALS
+from shared.signals.table import SignalTable
 from shared.sums.money import MONEY, fraud_money, in_halves, rounded
 from shared.sums.release import Arrays
 from shared.sums.scores import COARSE_BINS, FINE_BINS, RiskHistogram
@@ -45,12 +49,14 @@ class Institution:
     def __init__(self, name: str, table: pd.DataFrame, site: Site | None = None) -> None:
         """`table` conforms to the data contract. `name` seeds this institution's random choices."""
         self.name, self.table, self.site = name, table, site
+        self.signals: SignalTable | None = None
+        """What the features are made with. A request says whether that is the consortium's table, or none."""
         self._samples: tuple[object, Samples] | None = None
         self._session: _Session | None = None
 
     def samples(self, plan: Plan) -> Samples:
         study = plan.study
-        tables = (study.data, study.split, study.features, study.statements)
+        tables = (study.data, study.split, study.features, study.statements, self.signals)
         key = (*tables, study.detector.name, plan.detector.sample_settings, study.seed, study.privacy.epsilon is None)
         if self._samples is None or self._samples[0] != key:
             self._samples = key, self._make_samples(plan)
@@ -67,7 +73,7 @@ class Institution:
         if contract.time:  # in time order, whatever the file's
             rows = [part[np.argsort(self.table[contract.time].to_numpy()[part], kind="stable")] for part in rows]
         wanted = np.concatenate(rows)
-        arrays = plan.detector.samples(self.table, past=past, wanted=wanted)
+        arrays = plan.detector.samples(with_signals(self.table, self.signals, plan.study), past=past, wanted=wanted)
         arrays |= {"label": learnable_labels(self.table, plan.study, parts)[wanted], "row": wanted}
         if UNREADABLE in arrays:
             readable = ~arrays.pop(UNREADABLE)
@@ -110,6 +116,12 @@ class Institution:
     @one_thread()
     def answer(self, request: Request) -> Arrays:
         plan, question = request.plan, request.question
+        if question == SIGNALS:
+            return own_counts(self.table, self.site, request)
+        if SIGNALS not in unpack_facts(request.facts):
+            self.signals = None
+        elif not (self.signals and self._session and self._session.facts == request.facts):
+            self.signals = held_table(self.site, plan.study)
         if plan.study.privacy.epsilon is not None:
             session = self._open(request)
             session.private = session.private or PrivateAnswers(request, self.samples(plan))

@@ -15,6 +15,7 @@ def refusal(site: Site, study: Study) -> Refusal | None:
         Refusal.CONTRACT: study.data != site.contract,
         Refusal.DETECTOR: policy.allowed_detectors and study.detector.name not in policy.allowed_detectors,
         Refusal.RESOURCE: study.features.resources - set(policy.allowed_resources),
+        Refusal.SHARED_COLUMN: study.data.shared_entity and study.data.shared_entity not in policy.shared_columns,
         Refusal.UNMASKED: policy.require_secure_aggregation and not privacy.secure_aggregation,
         Refusal.SINGLE_UPDATES: study.strategy.needs_single_updates and not policy.allow_single_updates,
         Refusal.EPSILON: budgets

@@ -12,6 +12,7 @@ import tomli_w
 from client.identity import Identity
 from client.privacy.ledger import Ledger
 from client.release_log import LEDGER, LOG, ReleaseLog
+from shared.signals import table as signal_table
 from shared.storage import write_atomically
 from shared.study.contract import Contract
 from shared.study.privacy import Policy
@@ -67,6 +68,10 @@ class Site:
 
     def run_folder(self, run: int) -> Path:
         return self.folder / "runs" / str(run)
+
+    @property
+    def signals(self) -> Path:
+        return self.folder / signal_table.FOLDER
 
     def keep_synthesis(self, record: dict[str, Any]) -> None:
         """The latest run's account of its synthetic frauds, for the local report."""

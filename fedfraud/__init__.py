@@ -15,8 +15,11 @@ if TYPE_CHECKING:
 __all__ = ["FedfraudError", "InputError", "RunError", "load"]
 
 
-def load(path: str | os.PathLike[str]) -> "Model":
-    """The model in a bundle folder, or in a run's `model/`. Call its `score` with a data frame or a file."""
+def load(path: str | os.PathLike[str], *, signals: str | os.PathLike[str] | None = None) -> "Model":
+    """The model in a bundle folder, or in a run's `model/`. Call its `score` with a data frame or a file.
+
+    A model that reads consortium signals looks for them beside itself, or in the folder `signals`.
+    """
     from shared.model import Model
 
-    return Model.load(Path(path).expanduser())
+    return Model.load(Path(path).expanduser(), Path(signals).expanduser() if signals else None)

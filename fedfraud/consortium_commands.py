@@ -123,16 +123,40 @@ def run(
     deadline = study.strategy.deadline if resume and overrides else None
     with terminal_progress() as progress:
         with starting(progress):
-            from server.deployment import running, runs
+            from server.deployment import refreshing, running, runs
             from shared.reports.console import print_table
             from shared.reports.wording import comparison_table, privacy_statement
-        finished = running.run_study(hub, None if resume else study, progress, new=new, deadline=deadline)
+        finished = running.run_study(
+            hub, None if resume else refreshing.dated(study), progress, new=new, deadline=deadline
+        )
     metrics = json.loads((finished.folder / "metrics.json").read_bytes())
     print_table(comparison_table(metrics, finished.study))
     typer.echo(f"{' '.join(privacy_statement(metrics))}\nThe model and the report are in {finished.folder}")
     if finished.record["state"] != runs.FINISHED:
         typer.echo(f"Error: {finished.record['reason']}\nWhen it is back, deliver the model with --resume.", err=True)
         raise typer.Exit(_UNDELIVERED_STATUS)
+
+
+@commands.command()
+def refresh(
+    folder: Folder,
+    whole: Annotated[
+        bool, typer.Option("--whole", help="Sum again all the periods that features look back on.")
+    ] = False,
+    epsilon: Epsilon = None,
+    assignments: Assignments = None,
+) -> None:
+    """Bring every member's table of signals up to the last period that has closed. Nothing is trained."""
+    from server.deployment import refreshing
+
+    hub = _hub(folder)
+    # Where the training data ended says nothing about today.
+    overrides = (
+        {"signals.until": None} | ({"epsilon": epsilon} if epsilon else {}) | parse_assignments(assignments or [])
+    )
+    typer.echo(
+        refreshing.refresh(hub, override(hub.charter.study, overrides, afresh=True), PrintedProgress(), whole=whole)
+    )
 
 
 @commands.command()

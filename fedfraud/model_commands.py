@@ -27,17 +27,21 @@ Spelling = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="How the rows are spelt, such as day-first=true.")
 ]
 
+SignalsFolder = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="The consortium's signals, if they are not beside the model.")
+]
+
 _SHORTEST_TOKEN = 16
 
 
-def _opened(folder: Path, assignments: list[str] | None) -> tuple["Model", "Reading"]:
+def _opened(folder: Path, assignments: list[str] | None, signals: Path | None = None) -> tuple["Model", "Reading"]:
     from fedfraud.terminal import starting
     from shared.progress import Progress
 
     with starting(Progress()):
         from shared.model import Model
 
-    model, stated = Model.load(folder), parse_assignments(assignments or [])
+    model, stated = Model.load(folder, signals).in_use(PrintedProgress()), parse_assignments(assignments or [])
     return model, model.reading(
         {full_key(key).removeprefix("data.").replace("-", "_"): value for key, value in stated.items()}
     )
@@ -64,6 +68,7 @@ def score(
         list[str] | None,
         typer.Option(metavar="COL", help="A column to copy. Repeats. Unset, all that are no features."),
     ] = None,
+    signals: SignalsFolder = None,
     assignments: Spelling = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -73,7 +78,7 @@ def score(
     if out.resolve() == file.resolve():
         raise InputError(f"The scores would replace {file} itself. Choose another --out.")
     check_writable(out, overwrite=overwrite)
-    budget, (model, reading), counts = _number_or_share(alert_budget), _opened(folder, assignments), [0, 0]
+    budget, (model, reading), counts = _number_or_share(alert_budget), _opened(folder, assignments, signals), [0, 0]
     from fedfraud.terminal import counting
     from shared.scoring.batch import file_blocks, scored
 
@@ -111,7 +116,9 @@ def export(
     from shared.tables.writer import check_writable
 
     check_writable(onnx, overwrite=overwrite)
-    model, _ = _opened(folder, None)
+    from shared.model import Model
+
+    model = Model.load(folder)
     try:
         write_atomically(onnx, as_onnx(model))
     except OSError as error:
@@ -134,6 +141,7 @@ def serve(
     certificate: Annotated[
         Path | None, typer.Option(metavar="PEM", help="A key and its certificate, for HTTPS.", exists=True)
     ] = None,
+    signals: SignalsFolder = None,
     assignments: Spelling = None,
 ) -> None:
     """Score rows over HTTP. With FEDFRAUD_TOKEN set, callers must send it as a bearer token."""
@@ -147,7 +155,7 @@ def serve(
         raise InputError(
             f"Serving on {host} needs a token of at least {_SHORTEST_TOKEN} characters. Put it in FEDFRAUD_TOKEN."
         )
-    model, reading = _opened(folder, assignments)
+    model, reading = _opened(folder, assignments, signals)
     if model.study.data.files:
         raise InputError(
             "This model reads files that its rows name, which a caller must not choose. Use fedfraud score."

@@ -34,6 +34,7 @@ _FLAGS = {
     "local-epochs": ("N", "Training"),
     "epsilon": ("E", "Privacy"),
     "secure-aggregation": ("", "Privacy"),
+    "shared-entity": ("COL", "Privacy"),
     "baselines": ("all|none", "Running"),
     "engine": ("NAME", "Running"),
     "device": ("auto|cpu|cuda", "Running"),

@@ -4,6 +4,7 @@ import asyncio
 import hmac
 import ipaddress
 import json
+import logging
 import re
 from collections.abc import Awaitable, Callable, MutableMapping
 from importlib.metadata import version
@@ -58,6 +59,8 @@ class _Scorer:
         self._dates = [*contract.dates, *[contract.time] * (contract.time_kind == "date")]
         self._numbers = [*contract.numeric, *[contract.time] * (contract.time_kind == "number")]
         self._columns = {*contract.inputs}
+        self._model = model
+        self.warning: str | None = None
         self._waiting: list[tuple[list[Row], asyncio.Future[list[Row]]]] = []
 
     async def score(self, request: Rows) -> list[Row]:
@@ -94,6 +97,9 @@ class _Scorer:
         if not rows:
             return []
         scores = self._history.score(table := self.conformed(rows))
+        if (warning := self._model.staleness(table)) and warning != self.warning:
+            logging.getLogger("fedfraud").warning(warning)
+        self.warning = warning
         if remember:
             self._history.add(table)
         columns = {name: scores[name].tolist() for name in scores}
@@ -192,8 +198,8 @@ def service(model: Model, reading: Reading, history: LiveHistory, token: str | N
 
     @app.get("/health")
     async def health() -> dict[str, str]:
-        """Whether the service is up."""
-        return {"status": "ok"}
+        """Whether the service is up, and any warning about the rows that it last scored."""
+        return {"status": "ok"} | ({"warning": scorer.warning} if scorer.warning else {})
 
     @app.get("/docs", include_in_schema=False)
     async def docs() -> HTMLResponse:

@@ -1,6 +1,6 @@
 """The coordinator's side of secure aggregation: it relays keys and shares, and takes the masks off a sum."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -78,6 +78,15 @@ class MaskedGrid(SummingGrid):
         request = Request.read(messages[0].content).digest
         bound_to = binding(digest(self._plan.text, *self._nonces), self._step, request, keys)
         return self._unmasked(total, release, shares, survivors=survivors, keys=keys, bound_to=bound_to)
+
+    def tell(self, requests: Mapping[int, Request], lists: Sequence[str] = ()) -> dict[int, dict[str, list[bytes]]]:
+        """A step with no sum. Each reply that came has the named `lists`, with an entry for every member."""
+        messages = [Message(request.content(), node, request.message_type) for node, request in requests.items()]
+
+        def read(reply: Message) -> dict[str, list[bytes]]:
+            return {name: _field(reply, name, len(self._nodes)) for name in lists}
+
+        return dict(self._checked(messages, read, next(iter(requests.values())).question))
 
     def _hold_to_cohort(self, question: str, survivors: list[str]) -> None:
         if (cohort := self.checkpoints.cohorts.get(question)) is None:

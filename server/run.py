@@ -11,14 +11,16 @@ from server.masking import MaskedGrid
 from server.outcome import Outcome
 from server.roster import Roster, agree
 from server.rounds import Trained, pace, train
+from server.signals import check_periods, share_signals
 from shared.detectors.interface import CALIBRATION, FRAUD_ODDS, FRAUDS
 from shared.detectors.weights import get_weights, initial_network, one_thread, set_weights
 from shared.errors import InputError
 from shared.model import Model
 from shared.plan import CENSUS, TEST, TRAIN, Plan, plan_for
 from shared.privacy.rules import consortium_objection
-from shared.progress import Progress
+from shared.progress import Progress, Renamed
 from shared.protocol import Request, pack_facts, unpack_facts
+from shared.signals.periods import SIGNALS
 from shared.study.settings import Study
 from shared.sums.calibration import Calibration
 from shared.sums.figures import Figures, as_figures, figures_of
@@ -30,7 +32,8 @@ from shared.sums.scores import RiskHistogram
 def plan_of(study: Study, members: int) -> Plan:
     if reason := consortium_objection(study, members):
         raise InputError(reason)
-    return plan_for(study.for_members())
+    check_periods(plan := plan_for(study.for_members()))
+    return plan
 
 
 def coordinate(grid: Grid, study: Study, members: int, progress: Progress) -> Outcome:
@@ -42,20 +45,37 @@ def coordinate(grid: Grid, study: Study, members: int, progress: Progress) -> Ou
 @one_thread()
 def carry_out(grid: Grid, plan: Plan, roster: Roster, progress: Progress, checkpoints: Checkpoints) -> Outcome:
     """All that follows agreement. Steps that `checkpoints` already has are not asked again."""
-    study, members = plan.study, len(roster.names)
+    study = plan.study
     summing = MaskedGrid if study.privacy.secure_aggregation else SummingGrid
     consortium = summing(grid, roster, plan, progress, checkpoints)
 
     for remark in study.detector.remarks(study):
         progress.note(remark)
-    steps = 1 + len(plan.detector.surveys)
-    progress.step("Profiling", 0, steps)
     census = _census(consortium, plan, progress)
     facts: Arrays = {FRAUD_ODDS: np.maximum(census[0, 1:], 1) / np.maximum(census[0, :1], 1), FRAUDS: census[0, 1:]}
-    for done, survey in enumerate(plan.detector.surveys, start=1):
+    if not study.data.shared_entity:
+        return _fit(consortium, plan, facts, census, progress)
+    # A member that has no table needs a model that expects none. A private run has no budget for a second one.
+    plain = None if plan.budget else _fit(consortium, plan, facts, census, Renamed(progress, "{} without signals"))
+    share_signals(consortium, plan, progress)
+    outcome = _fit(consortium, plan, facts | {SIGNALS: np.ones(1)}, census, progress)
+    if plain is None:
+        return outcome
+    return replace(
+        outcome,
+        model=replace(outcome.model, fallback=plain.model),
+        run=outcome.run | {"without_signals": plain.figures},
+    )
+
+
+def _fit(consortium: SummingGrid, plan: Plan, facts: Arrays, census: np.ndarray, progress: Progress) -> Outcome:
+    """Profile, train and evaluate."""
+    study, members, checkpoints = plan.study, len(consortium.roster), consortium.checkpoints
+    steps = len(plan.detector.surveys)
+    for done, survey in enumerate(plan.detector.surveys):
         progress.step("Profiling", done, steps)
         total = consortium.ask(Request(survey.release.name, plan.text, pack_facts(facts))).arrays
-        facts |= survey.conclude(total, facts)
+        facts = facts | survey.conclude(total, facts)
         for remark in survey.remarks(total):
             progress.note(remark)
     progress.step("Profiling", steps, steps)

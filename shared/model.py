@@ -21,19 +21,23 @@ from shared.detectors.interface import UNREADABLE, Detector, as_batch, chunks
 from shared.detectors.weights import as_one_thread, initial_network, one_thread
 from shared.errors import InputError
 from shared.features.blocks import blocks
-from shared.progress import WarnedProgress
+from shared.progress import Progress, WarnedProgress
 from shared.scoring.batch import Block, block_of, scored
 from shared.scoring.reading import Reading
+from shared.signals.periods import SIGNALS, Periods
+from shared.signals.table import FOLDER, SignalTable
 from shared.storage import write_atomically
 from shared.study.settings import Study
 from shared.sums.calibration import Calibration
 from shared.sums.release import Arrays
 from shared.sums.scores import FINE_BINS, risk_at, risk_bins
 from shared.tables.mapping import ColumnMapping
+from shared.tables.times import spell
 
 Rows: TypeAlias = pd.DataFrame | str | os.PathLike[str]
 
 BUNDLE_FORMAT = 1
+FALLBACK = "without-signals"
 _BLOCK = 2_048  # rows encoded at a time, which bounds memory
 
 
@@ -45,6 +49,10 @@ class Model:
     calibration: Calibration
     mapping: ColumnMapping | None = None
     """A member's copy scores that member's own export."""
+    fallback: "Model | None" = None
+    """For a model that reads signals: the same one trained without them."""
+    signals: Path | None = None
+    """The folder in which its table is looked for."""
 
     @property
     def study(self) -> Study:
@@ -73,8 +81,9 @@ class Model:
         share. Where the rows do not show how they are spelt, say it with `encoding`,
         `sheet`, `decimal`, `day_first`, `fraud_labels`, `normal_labels` or `unlabelled`.
         """
-        index, block = self._read(rows, spelling)
-        [scores] = scored(self, lambda: [block], WarnedProgress(), explain=explain, budget=alert_budget, until=until)
+        model = self.in_use(WarnedProgress())
+        index, block = model._read(rows, spelling)
+        [scores] = scored(model, lambda: [block], WarnedProgress(), explain=explain, budget=alert_budget, until=until)
         return scores.set_axis(index)
 
     def onnx_inputs(self, rows: Rows, /, **spelling: Any) -> Arrays:
@@ -83,7 +92,34 @@ class Model:
         return {name: samples[name] for name in self.detector.graph_inputs}
 
     def reading(self, spelling: dict[str, Any]) -> Reading:
-        return Reading(self.study, self.mapping, spelling)
+        return Reading(self.study, self.mapping, spelling, self.signal_table)
+
+    def signal_table(self) -> SignalTable | None:
+        """The latest, since a refresh may have come while this model was loaded."""
+        return (
+            SignalTable.load(self.signals, self.study.data) if self.signals and self.study.data.shared_entity else None
+        )
+
+    def in_use(self, progress: Progress) -> "Model":
+        """This model or, if its table is not there, its fallback."""
+        if SIGNALS not in self.facts or self.signal_table():
+            return self
+        progress.note(
+            "No table of signals was found for this model, so scores come from this institution's own history."
+        )
+        return replace(self.fallback or self, signals=None)
+
+    def staleness(self, table: pd.DataFrame) -> str | None:
+        """A warning, if some of these conformed rows are from after the period that follows the table's last."""
+        if not (signals := self.signal_table()) or not len(table):
+            return None
+        contract, periods = self.study.data, Periods(self.study)
+        if periods.number(table[contract.time].max()) <= signals.periods.stop + 1:
+            return None
+        end = spell(signals.periods.stop * periods.seconds, contract)
+        return (
+            f"The table of signals is stale: it ends at {end}, and later rows see it as it was then. Ask for a refresh."
+        )
 
     def _read(self, rows: Rows, spelling: dict[str, Any]) -> tuple[pd.Index, Block]:
         if not isinstance(rows, pd.DataFrame | str | os.PathLike):
@@ -158,13 +194,15 @@ class Model:
             manifest["mapping"] = self.mapping.model_dump(mode="json", exclude_defaults=True)
         manifest["sha256"] = _digest(manifest, packed)
         folder.mkdir(parents=True, exist_ok=True)
+        if self.fallback:
+            self.fallback.save(folder / FALLBACK)
         write_atomically(folder / "arrays.safetensors", packed)
         write_atomically(folder / "model.json", json.dumps(manifest, indent=2))
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
-        """`folder` is a bundle, or a run's folder with one in `model/`."""
-        manifest, packed = _read(folder / "model" if (folder / "model").is_dir() else folder)
+    def load(cls, folder: Path, signals: Path | None = None) -> Self:
+        """`folder` is a bundle, or a run's folder with one in `model/`. Signals are looked for beside it."""
+        manifest, packed = _read(folder := folder / "model" if (folder / "model").is_dir() else folder)
         arrays = safetensors.numpy.load(packed)
 
         def group(prefix: str) -> Arrays:
@@ -174,7 +212,15 @@ class Model:
         network = initial_network(detector)
         network.load_state_dict(as_batch(group("network.")))
         mapping = ColumnMapping.model_validate(manifest["mapping"]) if "mapping" in manifest else None
-        return cls(detector, network, group("facts."), Calibration(**manifest["calibration"]), mapping)
+        model = cls(detector, network, group("facts."), Calibration(**manifest["calibration"]), mapping)
+        if SIGNALS not in model.facts:
+            return model
+        if signals and not SignalTable.load(signals, detector.study.data):
+            raise InputError(
+                f"{signals} holds no table and key that fit this model. Name the folder `{FOLDER}` of its run."
+            )
+        fallback = None if detector.study.privacy.epsilon else cls.load(folder / FALLBACK)
+        return replace(model, fallback=fallback, signals=signals or folder.absolute().parent / FOLDER)
 
 
 def _digest(manifest: dict[str, Any], packed: bytes) -> str:

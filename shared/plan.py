@@ -9,6 +9,7 @@ from shared.detectors import build_detector
 from shared.detectors.weights import get_weights, initial_network
 from shared.privacy import histogram
 from shared.privacy.budget import Budget
+from shared.signals.periods import Periods
 from shared.study.settings import Study
 from shared.sums.money import MONEY
 from shared.sums.release import MAX_ROWS, Arrays, Declared, Release, ReleaseError, bounded_sum
@@ -40,6 +41,8 @@ class Plan:
     def exact_releases(self) -> dict[str, Release]:
         size = get_weights(initial_network(self.detector)).size
         releases = self._open_releases(size) if self.study.privacy.epsilon is None else self._private_releases(size)
+        if self.study.data.shared_entity:
+            releases = [*releases * (not self.study.signals.refresh), Periods(self.study).release]
         return {release.name: release for release in releases}
 
     @cached_property

@@ -27,6 +27,16 @@ class PrintedProgress(Progress):
         print(text, flush=True)
 
 
+class Renamed(Progress):
+    """For the same steps taken a second time. Their notes would only repeat."""
+
+    def __init__(self, shown: Progress, pattern: str) -> None:
+        self._shown, self._pattern = shown, pattern
+
+    def step(self, task: str, done: int, total: int) -> None:
+        self._shown.step(self._pattern.format(task), done, total)
+
+
 class WarnedProgress(Progress):
     """For a Python caller."""
 

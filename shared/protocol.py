@@ -31,6 +31,8 @@ class Refusal(StrEnum):
     CONTRACT = "it has agreed to another data contract"
     DETECTOR = "its policy does not allow this detector"
     RESOURCE = "its policy does not list the encoder or dictionary that the study names"
+    SHARED_COLUMN = "its policy does not list the shared entity's column"
+    NO_SIGNALS = "it lacks the key or the table of the consortium's signals"
     UNMASKED = "its policy requires secure aggregation"
     SINGLE_UPDATES = "its policy does not let a strategy see its own update"
     EPSILON = "its policy requires differential privacy, with a smaller epsilon or delta"

@@ -98,6 +98,7 @@ def train_baselines(study: Study, banks: Sequence[Institution], progress: Progre
     """Each bank's model when it trains alone, and the pooled model."""
     import xgboost  # noqa: F401  Once, before the workers fork.
 
+    study = _on_ones_own(study)
     pool, jobs = Pool(banks, plan_for(study.for_members())), [None, *range(len(banks))]
     done: dict[int | None, Baseline] = {}
     progress.step("Baselines", 0, len(jobs))
@@ -110,7 +111,12 @@ def train_baselines(study: Study, banks: Sequence[Institution], progress: Progre
 
 def train_alone(study: Study, bank: Institution) -> Baseline:
     """One bank's own model, measured on its own test rows."""
+    study = _on_ones_own(study)
     return _baseline(study, [bank], Pool([bank], plan_for(study.for_members())), 0)
+
+
+def _on_ones_own(study: Study) -> Study:
+    return override(study, {"shared-entity": None}) if study.data.shared_entity else study
 
 
 def _baseline(study: Study, banks: Sequence[Institution], pool: Pool, index: int | None) -> Baseline:

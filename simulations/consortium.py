@@ -70,7 +70,17 @@ class Dealer:
     def deal(self, study: Study) -> Deal:
         origin, settings = source_key(study), study.simulation
         dealing = (settings.banks, settings.partition, settings.alpha, settings.whole_entities)
-        key = repr((origin, study.seed, study.split, dealing, study.privacy.epsilon is None))
+        key = repr(
+            (
+                origin,
+                study.seed,
+                study.split,
+                study.signals,
+                study.features.windows,
+                dealing,
+                study.privacy.epsilon is None,
+            )
+        )
         if origin not in self._sources:
             source = self._sources[origin] = read_source(study)
             note_source(source.table, override(study, source.settings), self._progress)
@@ -87,7 +97,9 @@ class Dealer:
             names = partitions.bank_names(study.simulation.banks or DEFAULT_BANKS)
             bank = partitions.deal(source.table, study, len(names))
         study = resolve_sizes(source.table, study, dict(zip(names, _rows_by_bank(bank, len(names)), strict=True)))
-        decided = {f"{table}.{key}": value for table in ("data", "split") for key, value in getattr(study, table)}
+        decided = {
+            f"{table}.{key}": value for table in ("data", "split", "signals") for key, value in getattr(study, table)
+        }
         decided |= {"banks": len(names), "partition": study.simulation.partition or "iid"}
         return Deal(
             source.table, bank.astype(np.int16), names, source.settings | decided, training_frauds(source.table, study)

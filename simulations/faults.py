@@ -34,6 +34,7 @@ class _UnreliableBank(Institution):
         self._fault = study.simulation.fault if faulty else None
 
     def samples(self, plan: Plan) -> Samples:
+        self._bank.signals = self.signals
         return self._bank.samples(plan)
 
     def answer(self, request: Request) -> Arrays:

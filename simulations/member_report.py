@@ -9,6 +9,7 @@ from client.delivery import CONSORTIUM_FIGURES
 from client.deployment.export import read_export
 from client.deployment.member import Member
 from client.fine_tuning import fine_tune
+from client.institution import Institution
 from client.site import SYNTHESIS
 from client.split import Part
 from shared.detectors import reader_of
@@ -33,9 +34,9 @@ def write_member_report(member: Member, folder: Path) -> str:
     if model.study.data != member.contract:
         raise InputError(f"The model in {folder} was trained under another data contract than the pinned one.")
     bank, study = read_export(member), model.study
-    plan = plan_for(study.for_members())
+    plan, bank.signals = plan_for(study.for_members()), model.signal_table()
     risks, labels = own_test_risks(bank, plan, model), bank.samples(plan)[Part.TEST]["label"]
-    alone, test = train_alone(study, bank), RiskHistogram.of(risks, labels)
+    alone, test = train_alone(study, Institution(bank.name, bank.table)), RiskHistogram.of(risks, labels)
     metrics: dict[str, Any] = {
         "format": METRICS_FORMAT,
         "federated": measured(plan, bank, risks, model.calibration),

@@ -9,6 +9,7 @@ import pandas as pd
 from client.split import Part, in_training_period, labels_of, split_rows
 from shared.errors import InputError
 from shared.progress import Progress
+from shared.signals.periods import Periods
 from shared.study.contract import DAY
 from shared.study.files import override
 from shared.study.settings import Study
@@ -26,7 +27,19 @@ def resolve(table: pd.DataFrame, study: Study, progress: Progress) -> Study:
         progress.note(
             "The simulator chose the split's dates, and takes them as public. Real banks agree on them first."
         )
-    return _resolve_split(table, study)
+    return _resolve_signals(table, _resolve_split(table, study))
+
+
+def _resolve_signals(table: pd.DataFrame, study: Study) -> Study:
+    contract, stated = study.data, study.signals
+    if not (contract.shared_entity and contract.time):
+        return study
+    periods, times = Periods(study), table[contract.time].to_numpy()
+    start, stop = periods.number(times.min()), periods.number(times.max()) + 1
+    if study.split.train_from:
+        start = max(start, periods.number(moment(study.split.train_from, contract)) - periods.lookback)
+    start_at, until = (spell(each * periods.seconds, contract) for each in (start, stop))
+    return override(study, {"signals.start": stated.start or start_at, "signals.until": stated.until or until})
 
 
 def note_source(table: pd.DataFrame, study: Study, progress: Progress) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from shared.errors import InputError
 
-_RESULTS = ("model", "banks", "metrics.json", "report.html", "study.toml", "results.csv")
+_RESULTS = ("model", "banks", "signals", "metrics.json", "report.html", "study.toml", "results.csv")
 
 
 def bank_folder(number: int, name: str) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 from shared.detectors.weights import pick_device
 from shared.progress import Progress
 from shared.reports.card import fingerprint, write_card
+from shared.signals.table import FOLDER
 from shared.study.files import write_study
 from shared.study.settings import Study
 from simulations import inspection
@@ -37,11 +38,13 @@ def simulate(study: Study, out: Path | None, *, progress: Progress, engine: Engi
         # The model is stored before the baselines start, so that nothing after this can lose it.
         check_unused(out, ours="banks")
         trial.outcome.model.save(out / "model")
+        if signals := trial.consortium.banks[0].signals:
+            signals.save(out / FOLDER, consortium.study.data)
         write_study(consortium.study, out / "study.toml")
 
         trial.compare(progress)
         cut = trial.outcome.model.calibration.cut
-        trial.metrics |= inspection.for_sign_off(consortium.banks, trial.plan, trial.risks, cut)
+        trial.metrics |= inspection.for_sign_off(trial.consortium.banks, trial.plan, trial.risks, cut)
         for bank in trial.metrics["banks"]:
             if model := trial.personal.get(bank["name"]):
                 model.save(out / bank["fine_tuned"]["model"])

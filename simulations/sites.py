@@ -11,6 +11,7 @@ from client.institution import Institution
 from client.release_log import LEDGER, LOG
 from client.site import SYNTHESIS, Site
 from shared.plan import Plan
+from shared.seeds import stream
 from shared.study.privacy import ROW, fewest_survivors
 from shared.study.settings import Study
 from simulations.engines.flower.cleanup import private_folder
@@ -27,7 +28,13 @@ def fresh_sites(study: Study, banks: Sequence[Institution], records: Path | None
         policy = policy.model_copy(update={"min_colluders": 0})
     if "allowed_resources" not in policy.model_fields_set:
         policy = policy.model_copy(update={"allowed_resources": tuple(study.features.resources)})
-    secrets = {bank.name: new_secret() for bank in banks}
+    if "shared_columns" not in policy.model_fields_set and study.data.shared_entity:
+        policy = policy.model_copy(update={"shared_columns": (study.data.shared_entity,)})
+    # The key to the signals decides which entities share a bucket, and one seed must give one model.
+    secrets = {
+        bank.name: stream(study.seed, "secret", bank.name).bytes(32) if study.data.shared_entity else new_secret()
+        for bank in banks
+    }
     roster = {name: public_keys(secret) for name, secret in secrets.items()}
     with private_folder() as scratch:
         folders = [Path(scratch, bank_folder(number, bank.name)) for number, bank in enumerate(banks, start=1)]

@@ -52,6 +52,7 @@ def source_key(study: Study) -> str:
             settings.data,
             generated,
             study.data,
+            not study.privacy.epsilon,
             sorted(study.features.resources),
             partition_column(study),
             settings.partition in (None, "files"),
@@ -115,13 +116,20 @@ def read_source(study: Study) -> Source:
         roles, entities = generator.ROLES | study.data.model_dump(exclude_unset=True), generator.ROLES["entities"]
         if study.privacy.epsilon and not study.data.entities:  # only the protected entity may have a history
             roles["entities"] = entities[:1]
-        unused = [name for name in entities if study.privacy.epsilon and name not in roles["entities"]]
+        unused = [
+            name
+            for name in entities
+            if study.privacy.epsilon and name not in (*roles["entities"], study.data.shared_entity)
+        ]
         study = override(study, roles | {"ignore": (*ignore, *unused)})
     # The model may be used from another folder.
     for key in ("text_encoder", "image_encoder", "dictionary"):
         if (name := getattr(study.features, key)) and Path(name).expanduser().exists():
             decided[f"features.{key}"] = Path(name).expanduser().absolute()
     study = override(study, decided)
+    shared = study.data.shared_entity
+    if shared and not study.privacy.epsilon and loose(shared) not in map(loose, study.data.entities):
+        study = override(study, {"entities": (*study.data.entities, shared)})  # a member's own history of it too
     if study.data.label is None and study.detector.needs_labels:
         columns = ", ".join(map(str, raws[0].columns[:40]))
         raise InputError(
@@ -133,12 +141,24 @@ def read_source(study: Study) -> Source:
         owners = pd.api.types.union_categoricals([categories(raw, name) for raw in raws], sort_categories=True)
         if name.casefold() == (study.data.label or "").casefold():
             raise InputError("A bank for each label would hold one class only. For uneven rates use --partition label.")
-        taken = (contract.time, contract.amount, contract.reference, *contract.entities, *contract.ignore)
+        taken = (
+            contract.time,
+            contract.amount,
+            contract.reference,
+            contract.shared_entity,
+            *contract.entities,
+            *contract.ignore,
+        )
         if name.casefold() not in {role.casefold() for role in taken if role}:
             contract = contract.model_copy(update={"ignore": (*contract.ignore, name)})
     elif study.simulation.partition == "files":
         owners = pd.Categorical.from_codes(np.repeat(np.arange(len(raws)), [len(raw) for raw in raws]), _names(files))
     contract = _common_contract(raws, contract)
+    if shared and "signal_buckets" not in study.data.model_fields_set and not study.privacy.epsilon:
+        distinct = sum(len(categories(raw, shared).categories) for raw in raws)
+        contract = contract.model_copy(
+            update={"signal_buckets": min(max(1 << (8 * distinct).bit_length(), 1 << 12), 1 << 24)}
+        )
     table = _stacked([conform(raw, contract, need_label=True) for raw in raws])
     return Source(table, decided | {f"data.{key}": value for key, value in contract.model_dump().items()}, owners)
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from client.balancing import balancer_for
 from client.institution import Institution
+from client.signals import held_table
 from client.split import Part
 from server.outcome import Outcome
 from shared.model import Model
@@ -40,6 +41,8 @@ class Trial:
     tests: dict[str, RiskHistogram] = field(default_factory=dict)
     """Each single model's risks on the test rows, for its precision-recall curve."""
 
+    without_signals: list[Institution] = field(default_factory=list)
+    """The same banks with no table, for the baselines."""
     personal: dict[str, Model] = field(default_factory=dict)
     """The fine-tuned model of each bank that has one."""
 
@@ -63,7 +66,7 @@ class Trial:
             self.metrics["rivals"] = rivals
         if study.simulation.baselines == "none":
             return
-        (alone, pooled), risks = train_baselines(study, banks, progress), self.risks
+        (alone, pooled), risks = train_baselines(study, self.without_signals or banks, progress), self.risks
         for entry, bank, federated, own in zip(self.metrics["banks"], banks, risks, alone, strict=True):
             entry |= inspection.gain_by_joining(bank, plan, federated, own)
         gap = inspection.gap_to_pooled(banks, plan, risks, pooled)
@@ -95,7 +98,16 @@ def federate(
     with fresh_sites(study, banks, records):
         _ = plan.budget  # calibrated once, before the workers fork
         outcome = engine(study, [as_simulated(bank, study, names) for bank in banks], progress)
+        for bank in banks:
+            bank.signals = None
+        signals = held_table(banks[0].site, study) if study.data.shared_entity else None
         privacy, silent = privacy_record(plan, banks), [bank.name for bank in banks if bank.withheld(plan)]
+    without_signals = banks if signals else []
+    if signals:
+        banks = [Institution(bank.name, bank.table) for bank in banks]
+        for bank in banks:
+            bank.signals = signals
+        consortium = Consortium(study, banks)
     if study.training.synthesises and study.supervised:
         counts = {bank.name: int(np.nansum(bank.samples(plan)[Part.TRAIN]["label"])) for bank in banks}
         if few := [name for name, frauds in counts.items() if balancer_for(study, frauds) != study.training.balance]:
@@ -116,8 +128,9 @@ def federate(
         "format": METRICS_FORMAT,
         "federated": figures,
         **({"privacy": privacy | {"released": outcome.figures}} if privacy else {}),
+        **({"without_signals": plain} if (plain := outcome.run.pop("without_signals", None)) else {}),
         "threshold": outcome.model.threshold,
         "banks": [inspection.holdings(bank, plan) for bank in banks],
         "run": outcome.run | {"faulty_banks": faulty_names(study, names), "seconds": time.monotonic() - started},
     }
-    return Trial(consortium, outcome, metrics, {"federated": test})
+    return Trial(consortium, outcome, metrics, {"federated": test}, without_signals)

@@ -73,7 +73,7 @@ class MemberExecutor:
         # On disk before the reply leaves, so that a restart cannot make the member sign or unmask twice.
         if (now := Session(study, roster, masking.lasting(self._context.state.config_records[MASKING]))) != session:
             replace(now, roster=session.roster if session else roster).write(member, run)
-        if question == PUBLISH and reply.has_content():
+        if question == PUBLISH and reply.has_content() and not said["fallback"]:
             self._on_model(member.run_folder(run))
         return reply
 

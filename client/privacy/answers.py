@@ -13,6 +13,7 @@ from shared.detectors.weights import initial_network, pick_device, set_weights
 from shared.plan import CENSUS, TEST, TRAIN, VALIDATE
 from shared.privacy.histogram import private_counts
 from shared.protocol import Refusal, RefusedError, Request, unpack_facts
+from shared.signals.periods import SIGNALS
 from shared.sums.release import Arrays
 from shared.sums.survey import labelled
 
@@ -57,6 +58,7 @@ class PrivateAnswers:
     @cached_property
     def _expected_forms(self) -> dict[str, object]:
         facts = {FRAUD_ODDS: np.ones(1), FRAUDS: np.ones(1)}
+        facts |= {SIGNALS: np.ones(1)} if self._plan.study.data.shared_entity else {}
         for survey in self._plan.detector.surveys:
             facts |= survey.conclude(survey.release.total([]), facts)
         return _forms(facts)

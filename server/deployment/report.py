@@ -21,6 +21,7 @@ def write_results(run: RunFolder) -> None:
         "federated": figures,
         "intervals": {} if study.privacy.epsilon else intervals_of_histogram(outcome.test, cut, study.seed),
         "privacy": stated_privacy(study),
+        **({"without_signals": plain} if (plain := outcome.run.pop("without_signals", None)) else {}),
         "threshold": outcome.model.threshold,
         "run": outcome.run,
     }

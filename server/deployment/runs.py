@@ -29,9 +29,7 @@ class RunFolder:
 
     @classmethod
     def create(cls, hub: Hub, study: Study) -> Self:
-        last = cls.latest(hub)
-        number = max(int(f"{datetime.now(UTC):%Y%m%d%H%M%S}"), last.number + 1 if last else 0)
-        run = cls(hub.folder / "runs" / str(number))
+        run = cls(hub.folder / "runs" / str(new_number(hub)))
         run.folder.mkdir(parents=True, exist_ok=True)
         write_atomically(run.folder / "study.json", study.for_members())
         write_atomically(run.folder / "run.json", json.dumps({"format": RUN_FORMAT, "state": RUNNING}))
@@ -66,6 +64,11 @@ class RunFolder:
 
     def note(self, **changes: Any) -> None:
         write_atomically(self.folder / "run.json", json.dumps(self.record | changes, indent=2))
+
+
+def new_number(hub: Hub) -> int:
+    last = RunFolder.latest(hub)
+    return max(int(f"{datetime.now(UTC):%Y%m%d%H%M%S}"), last.number + 1 if last else 0)
 
 
 def standing(hub: Hub) -> dict[str, Any] | None:

@@ -35,7 +35,15 @@ def history_features(
         groups = [iter([("other rows", np.log1p(over_history(np.ones(len(table)))))])]
     groups.append(_against_usual(over_history, measures(table, contract), wanted))
     if contract.label_delay is not None and contract.label:
-        groups.append(_known_frauds(timeline, table[contract.label].to_numpy(), study, time, wanted))
+        labels, windows = (
+            table[contract.label].to_numpy(),
+            {name: contract.seconds(name) for name in study.features.windows},
+        )
+        groups.append(
+            known_frauds(
+                timeline, ~np.isnan(labels), labels, time, wanted, delay=contract.delay_seconds, windows=windows
+            )
+        )
     for name, values in chain(*groups):
         yield f"{entity}: {name}", values
 
@@ -87,23 +95,32 @@ def _activity(timeline: Timeline, table: pd.DataFrame, study: Study, time: np.nd
             yield f"amount as times the mean in {window}", signed_log(amount[wanted]) - mean
 
 
-def _known_frauds(
-    timeline: Timeline, labels: np.ndarray, study: Study, time: np.ndarray, wanted: np.ndarray
+def known_frauds(
+    timeline: Timeline,
+    counted: np.ndarray,
+    fraudulent: np.ndarray,
+    time: np.ndarray,
+    wanted: np.ndarray,
+    *,
+    delay: float,
+    windows: dict[str, float],
 ) -> Columns:
-    """Each window ends one label delay before the row, so it holds only labels known by then."""
-    delay = study.data.delay_seconds
+    """From each past row's number of payments and of frauds.
+
+    Each window ends one label delay before the row, so it holds only labels known by then.
+    """
     end = timeline.before(delay, inclusive=True)
-    labelled, frauds = timeline.running(~np.isnan(labels)), timeline.running(labels)
-    for window in study.features.windows:
-        start = timeline.before(delay + study.data.seconds(window))
+    labelled, frauds = timeline.running(counted), timeline.running(fraudulent)
+    for window, seconds in windows.items():
+        start = timeline.before(delay + seconds)
         count = frauds.between(start, end)
         yield f"known frauds in {window}", np.log1p(count)
         yield f"known fraud rate in {window}", count / np.maximum(labelled.between(start, end), 1)
 
     # A compromise shows as a run of frauds: is one going on, how fresh is it, and how old?
-    run_start = timeline.after(timeline.latest(labels == 0, end))
+    run_start = timeline.after(timeline.latest(2 * fraudulent < counted, end))
     in_run = frauds.between(run_start, end)
-    last_fraud = timeline.value_at(time, timeline.latest(labels == 1, end), end)
+    last_fraud = timeline.value_at(time, timeline.latest(fraudulent > 0, end), end)
     run_began = timeline.value_at(time, run_start, end)
     yield "known frauds in a row", np.log1p(in_run)
     yield (

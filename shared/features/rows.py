@@ -8,6 +8,7 @@ import pandas as pd
 from shared.features.categories import hashed
 from shared.features.history import Columns, history_features, in_plain_units
 from shared.features.measures import measures
+from shared.signals.features import signal_names, with_signals
 from shared.study.contract import DAY, Contract
 from shared.study.settings import Study
 from shared.sums.release import Arrays
@@ -16,7 +17,7 @@ from shared.sums.release import Arrays
 def number_names(study: Study) -> list[str]:
     """The names of the numeric features. They follow from the study alone."""
     contract = study.data
-    own = [name for name, _ in _own_numbers(no_rows(contract), contract, np.empty(0, np.intp))]
+    own = [name for name, _ in _own_numbers(with_signals(no_rows(contract), None, study), study, np.empty(0, np.intp))]
     return own + [name for entity in contract.entities for name in _recalled_names(study, entity)]
 
 
@@ -26,7 +27,7 @@ def own_features(table: pd.DataFrame, study: Study, wanted: np.ndarray) -> Array
     buckets = [hashed(table[name], contract)[wanted] for name in contract.categorical]
     compared = [values[wanted] for values in measures(table, contract).values()] if buckets else []
     return {
-        "numbers": as_matrix((values for _, values in _own_numbers(table, contract, wanted)), len(wanted)),
+        "numbers": as_matrix((values for _, values in _own_numbers(table, study, wanted)), len(wanted)),
         "buckets": as_matrix(buckets, len(wanted), np.int32),
         "measures": as_matrix(compared, len(wanted)),
     }
@@ -63,10 +64,10 @@ def _recalled_names(study: Study, entity: str) -> list[str]:
     return [name for name, _ in columns]
 
 
-def _own_numbers(table: pd.DataFrame, contract: Contract, wanted: np.ndarray) -> Columns:
-    for name in contract.numeric:
+def _own_numbers(table: pd.DataFrame, study: Study, wanted: np.ndarray) -> Columns:
+    for name in (*study.data.numeric, *signal_names(study)):
         yield name, table[name].to_numpy()[wanted]
-    yield from _calendar(table, contract, wanted)
+    yield from _calendar(table, study.data, wanted)
 
 
 def _calendar(table: pd.DataFrame, contract: Contract, wanted: np.ndarray) -> Columns:

@@ -17,9 +17,11 @@ class Budget:
 
     def __init__(self, study: Study, releases: Mapping[str, Release]) -> None:
         self._study = study
-        self._times = {name: study.training.rounds if release.sampled else 1 for name, release in releases.items()}
-        # Split by time, an entity has rows in every part. Otherwise a unit is in just one.
-        apart = not (study.data.entities and study.data.time)
+        self._times = {
+            name: study.training.rounds if release.sampled else release.times for name, release in releases.items()
+        }
+        # Split by time, an entity has rows in every part. Otherwise a unit is in just one, unless signals count it.
+        apart = not (study.data.entities and study.data.time) and not study.data.shared_entity
         planned = {name: (release, self._times[name]) for name, release in releases.items()}
         self.spends: dict[str, Spend] = calibrate(planned, study.privacy, apart=apart)
 

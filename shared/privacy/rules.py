@@ -25,6 +25,10 @@ def objection(study: "Study") -> str | None:
     privacy, strategy = study.privacy, study.strategy
     if strategy.needs_single_updates and (privacy.secure_aggregation or privacy.epsilon):
         return f"{strategy.name} needs each bank's own update, free of masks and noise. Choose another strategy."
+    if study.data.shared_entity and not privacy.secure_aggregation:
+        return "a shared-entity needs secure aggregation, or the coordinator would see each member's own counts."
+    if study.data.shared_entity and not study.detector.reads_signals:
+        return f"the {study.detector.name} detector reads no signals. Leave out --shared-entity."
     if privacy.epsilon is None:
         return None
     entities = study.data.entities
@@ -53,6 +57,8 @@ def objection(study: "Study") -> str | None:
 def consortium_objection(study: "Study", members: int) -> str | None:
     """Why this many members cannot mask their answers."""
     privacy, fewest = study.privacy, fewest_survivors(members, study.strategy.quorum)
+    if study.data.shared_entity and study.data.label_delay is None:
+        return "Signals count a fraud once its label is known. Say how long that takes, as in --label-delay 7d."
     if not privacy.secure_aggregation:
         return None
     if members < MIN_COHORT:

@@ -31,14 +31,24 @@ def comparison_table(metrics: dict[str, Any], study: Study) -> list[list[str]]:
     ]
     if study.data.amount:
         lines.append((f"Money caught in {budget}", "budget_money_caught", ",.0f"))
-    models = [name for name in MODELS if name in metrics]
+    titles = MODELS
+    if study.data.shared_entity:
+        titles = {
+            "alone": MODELS["alone"],
+            "without_signals": "Federated",
+            "federated": "With signals",
+            "pooled": MODELS["pooled"],
+        }
+    models = [name for name in titles if name in metrics]
     rows = [[title, *(shown(metrics[name][key], form) for name in models)] for title, key, form in lines]
     for row, (_, key, form) in zip(rows, lines, strict=True):
         if interval := metrics.get("intervals", {}).get(key):
             row[1 + models.index("federated")] += f" ({interval[0]:{form}} to {interval[1]:{form}})"
     if "pooled" in metrics:
-        rows.append(["Model", "best of two", study.detector.name, _KINDS[metrics["pooled"]["model"]]])
-    return [["On the test rows", *(MODELS[name] for name in models)], *rows]
+        rows.append(
+            ["Model", "best of two", *[study.detector.name] * (len(models) - 2), _KINDS[metrics["pooled"]["model"]]]
+        )
+    return [["On the test rows", *(titles[name] for name in models)], *rows]
 
 
 def source_name(study: Study) -> str:

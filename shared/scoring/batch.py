@@ -43,7 +43,7 @@ def scored(
             raise InputError(f"A clip's start is a share such as 0.3, or a number of seconds, and not {until:g}.")
         blocks = partial(_cut, model, blocks, until)
     alerts = None if budget is None else _within(budget, np.concatenate([model.risks(block[2]) for block in blocks()]))
-    drift, start = Drift(model.detector.watched, model.facts), 0
+    drift, start, stale = Drift(model.detector.watched, model.facts), 0, None
     for kept, table, samples in blocks():
         scores = model.scores(samples)
         if alerts is not None:
@@ -51,9 +51,10 @@ def scored(
         if explain:
             scores = scores.join(_reasons(model, table, samples, scores["alert"].to_numpy()))
         drift.add(table)
+        stale = stale or model.staleness(table)
         kept = kept.rename(columns={name: f"input_{name}" for name in scores})
         yield pd.concat([kept.reset_index(drop=True), scores], axis=1)
-    if warning := drift.warning():
+    for warning in filter(None, (stale, drift.warning())):
         progress.note(warning)
 
 

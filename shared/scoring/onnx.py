@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from shared.errors import InputError
 from shared.features.pretrained import optional
+from shared.signals.features import with_signals
 from shared.sums.release import Arrays
 from shared.sums.scores import FINE_BINS, risk_at
 
@@ -43,7 +44,7 @@ def as_onnx(model: "Model") -> bytes:
     onnx = optional("onnx", "onnx")
     blank = {name: np.arange(2.0) * 1e8 for name in contract.columns} | dict.fromkeys(contract.text, ("", ""))
     table = pd.DataFrame(blank | {name: pd.Categorical(["a", "b"]) for name in contract.coded})
-    samples = detector.samples(table, past=np.ones(2, bool), wanted=np.arange(2))
+    samples = detector.samples(with_signals(table, None, model.study), past=np.ones(2, bool), wanted=np.arange(2))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # the facts become constants, as they should
         torch.onnx.export(

@@ -1,6 +1,6 @@
 """Reading new rows as a model's training rows were read."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +8,8 @@ import pandas as pd
 
 from shared.detectors import reader_of
 from shared.errors import InputError
+from shared.signals.features import with_signals
+from shared.signals.table import SignalTable
 from shared.study.contract import Contract
 from shared.study.files import override
 from shared.study.settings import Study
@@ -17,7 +19,13 @@ SPELLING = ("encoding", "sheet", "decimal", "day_first", "fraud_labels", "normal
 
 
 class Reading:
-    def __init__(self, study: Study, mapping: ColumnMapping | None, spelling: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        study: Study,
+        mapping: ColumnMapping | None,
+        spelling: dict[str, Any],
+        signals: Callable[[], SignalTable | None],
+    ) -> None:
         """`spelling` says how these rows differ from the training data."""
         spelling = {key: value for key, value in spelling.items() if value is not None}
         if fixed := [key for key in spelling if key not in SPELLING]:
@@ -33,6 +41,7 @@ class Reading:
             self.contract = mapping.own(study.data).model_copy(
                 update={key: getattr(self.contract, key) for key in given}
             )
+        self._signals = signals
         self._study, self._mapping, self._encoding_stated = study, mapping or ColumnMapping(), "encoding" in given
 
     def blocks(self, path: Path, rows: int | None) -> Iterator[pd.DataFrame]:
@@ -43,7 +52,8 @@ class Reading:
         return reader_of(self._study).read_blocks(path, contract, rows=rows)
 
     def conformed(self, raw: pd.DataFrame) -> pd.DataFrame:
-        return self._mapping.conform(raw, self.contract, self._study.data, need_label=False)
+        table = self._mapping.conform(raw, self.contract, self._study.data, need_label=False)
+        return with_signals(table, self._signals(), self._study)
 
     def _readable(self, path: Path, contract: Contract) -> bool:
         try:

@@ -3,7 +3,7 @@
 import re
 from typing import Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from shared.study.section import Names, Section
 
@@ -43,6 +43,12 @@ class Contract(Section):
     """The column that names a fraud's case. A case that reaches the test rows is unmarked in the training rows."""
     segment: str | None = None
     """The model card gives figures for each value of this column. Unset, for each institution."""
+    shared_entity: str | None = None
+    """A column, such as the terminal, for which members sum their counts of payments and frauds."""
+    signal_period: str = "1d"
+    """How often those counts are summed."""
+    signal_buckets: int = Field(1 << 17, ge=16, le=1 << 24)
+    """The table's width. Entities that share a bucket are counted together, so take eight times their number."""
     ignore: Names = ()
     """Columns that the model must not see."""
     label_delay: str | None = None
@@ -90,6 +96,8 @@ class Contract(Section):
             self.seconds(self.label_delay)
             if self.time is None:
                 raise ValueError("label-delay needs a time column. Name it with --time.")
+        if self.shared_entity and self.seconds(self.signal_period) < 60:
+            raise ValueError("signal-period must be at least a minute.")
         return self
 
     def seconds(self, duration: str) -> float:
@@ -109,12 +117,23 @@ class Contract(Section):
     @property
     def coded(self) -> tuple[str, ...]:
         """The inputs whose values are names and not quantities."""
-        return (*self.entities, *filter(None, [self.reference]), *self.categorical)
+        return tuple(
+            dict.fromkeys(filter(None, (*self.entities, self.shared_entity, self.reference, *self.categorical)))
+        )
 
     @property
     def inputs(self) -> tuple[str, ...]:
         """The columns that scoring needs."""
-        roles = (self.time, self.amount, *self.entities, self.reference, *self.numeric, *self.categorical, *self.dates)
+        roles = (
+            self.time,
+            self.amount,
+            *self.entities,
+            self.shared_entity,
+            self.reference,
+            *self.numeric,
+            *self.categorical,
+            *self.dates,
+        )
         return tuple(dict.fromkeys(name for name in (*roles, *self.text, *self.files) if name))
 
     @property

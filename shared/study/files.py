@@ -28,6 +28,8 @@ _FOLLOWS = {
         *("split.test-from", "split.test-share", "split.train-from", "split.train-until"),
         *("split.validation-share", "data.label-delay", "split.fold"),
     },
+    "signals.start": {"split.train-from", "simulation.data"},
+    "signals.until": {"simulation.data"},
     "split.test-from": {"split.test-share"},
 }
 
@@ -159,7 +161,9 @@ def _validate(tables: dict[str, Any], overrides: Mapping[str, Any], *, afresh: b
         settings = _without_stale(settings, given, stated_detector)
     settings |= given
     settings = implied(settings, detector) | settings
-    if settings.get("simulation.engine") == "deployment":  # as in the consortium that it rehearses
+    if "data.shared-entity" in given and "privacy.secure-aggregation" not in given and given["data.shared-entity"]:
+        settings["privacy.secure-aggregation"] = True
+    if settings.get("simulation.engine") == "deployment" or settings.get("data.shared-entity"):
         settings.setdefault("privacy.secure-aggregation", True)
 
     nested: dict[str, Any] = {}

@@ -50,6 +50,8 @@ class Policy(Section):
     """The detectors that may be trained. Empty allows all."""
     allowed_resources: Names = ()
     """The pretrained encoders and dictionaries that a study may name. Nothing else is fetched or opened."""
+    shared_columns: Names = ()
+    """The contract's columns for which we add our counts to the consortium's signals."""
     allow_single_updates: bool = False
     """Take part in robust strategies, which work on each member's own update."""
     min_rows: int = Field(10, ge=0)

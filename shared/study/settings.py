@@ -66,6 +66,17 @@ class Features(Section):
         return {name for name in (self.text_encoder, self.image_encoder, self.dictionary) if name and name != BUILT_IN}
 
 
+class Signals(Section):
+    """Which periods a run sums, if the study has a `shared-entity`."""
+
+    start: str | None = None
+    """Unset, far enough before `train-from` to fill every window."""
+    until: str | None = None
+    """Unset, the end of the data in a simulation, and the present in a deployment."""
+    refresh: bool = False
+    """Only sum the table, and train nothing. `fedfraud consortium refresh` sets this."""
+
+
 class DetectorSettings(Section):
     """Each detector adds its own settings to these."""
 
@@ -77,6 +88,7 @@ class DetectorSettings(Section):
     generator: ClassVar[str] = "transactions"
     """What is generated when a simulation is given no data."""
     reader: ClassVar[str] = "shared.tables.reader"
+    reads_signals: ClassVar[bool] = False
     needs_labels: ClassVar[bool] = True
     """A detector that does not takes an empty label, or none, as normal."""
 
@@ -294,6 +306,7 @@ class Study(Section):
     data: Contract = Field(default_factory=Contract)
     split: Split = Field(default_factory=Split)
     features: Features = Field(default_factory=Features)
+    signals: Signals = Field(default_factory=Signals)
     statements: Statements = Field(default_factory=Statements)
     detector: SerializeAsAny[DetectorSettings] = Field(default_factory=dict)  # type: ignore[assignment]
     training: Training = Field(default_factory=Training)

@@ -62,6 +62,8 @@ class Release:
     """Which rows it is about: `train`, `validation` or `test`."""
     sampled: bool = False
     """Whether it is made in every round, from a Poisson sample of units."""
+    times: int = 1
+    """Otherwise, how often it is made in a run."""
 
     def noised(self) -> "Release":
         """With noise, any cell can be negative, and no answer comes twice."""

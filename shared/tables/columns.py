@@ -35,6 +35,9 @@ def resolve_contract(raw: pd.DataFrame, contract: Contract, others: Sequence[pd.
     """
     table = Table(raw)
     roles = _claims(table, contract, _ROLES)
+    shared = contract.shared_entity and table.names[table.position(contract.shared_entity)]
+    if shared and roles.setdefault(shared, "shared_entity") not in ("entities", "shared_entity"):
+        raise _two_roles(shared, roles[shared], "shared-entity")
     listed = _claims(table, contract, LISTS)
     for name, role in roles.items():
         if role == "amount" and listed.get(name, "numeric") != "numeric":
@@ -49,6 +52,7 @@ def resolve_contract(raw: pd.DataFrame, contract: Contract, others: Sequence[pd.
 
     settings: dict[str, Any] = {key: getattr(contract, key) for key in contract.model_fields_set}
     settings |= {role: name for name, role in roles.items() if role in _SINGLE_ROLES}
+    settings |= {"shared_entity": shared} if shared else {}
     settings["entities"] = [name for name, role in roles.items() if role == "entities"]
     by_name = sorted((roles | listed).items(), key=lambda item: (item[0].casefold(), item[0]))
     for key in (*LISTS, "ignore"):

@@ -27,6 +27,7 @@ _NAMING = (
     "case",
     "segment",
     "reference",
+    "shared_entity",
 )
 
 

@@ -67,7 +67,7 @@ def table_row(metrics: Metrics) -> dict[str, Any]:
     row = metrics["federated"] | {key: run[key] for key in ("rounds", "kept_round", "bytes_sent", "seconds")}
     if spent := metrics.get("privacy", {}).get("epsilon"):
         row["epsilon_spent"] = spent
-    for model in ("fine_tuned", "alone", "pooled"):
+    for model in ("fine_tuned", "without_signals", "alone", "pooled"):
         row |= {f"{model}_{key}": metrics[model][key] for key in ("average_precision", "roc_auc") if model in metrics}
     for name, figures in metrics.get("rivals", {}).items():
         row |= {f"{name}_{key}": figures[key] for key in ("average_precision", "roc_auc", "f1")}

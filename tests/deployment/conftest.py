@@ -115,7 +115,8 @@ class World:
 
     def found(self, members, policy=None, **settings):
         """Enrol generated banks, start everything, and return the same consortium as a simulation has it."""
-        rows = transactions.generate(rows=3_000 * members, banks=members, seed=2).drop(columns=["scheme", "terminal"])
+        rows = transactions.generate(rows=3_000 * members, banks=members, seed=2).drop(columns="scheme")
+        rows = rows if "shared_entity" in settings else rows.drop(columns="terminal")
         rows.to_parquet(self.folder / "all.parquet")
         roles = {"label": "fraud", "time": "time", "amount": "amount", "entities": "customer", "label-delay": "3d"}
         study = load_study(None, roles | SMALL | {"data": self.folder / "all.parquet", "partition": "column:bank"})

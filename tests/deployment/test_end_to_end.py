@@ -5,6 +5,7 @@ import ssl
 
 import httpx
 import numpy as np
+import pandas as pd
 import psutil
 import pytest
 from flwr.app import Message, Metadata, RecordDict
@@ -62,3 +63,25 @@ def test_the_deployment_engine_equals_the_embedded_one_and_leaves_nothing(consor
     assert np.array_equal(get_weights(embedded.model.network), get_weights(rehearsed.model.network))
     assert embedded.figures == rehearsed.figures
     assert set(psutil.Process().children(recursive=True)) <= before
+
+
+def test_signals_are_refreshed_without_training_and_the_coordinator_never_holds_the_key(world):
+    world.found(
+        3, {"shared_columns": ("terminal",)}, shared_entity="terminal", rounds=1, **{"signals.until": "2025-04-20"}
+    )
+    world.hub.run("fedfraud consortium run hub")
+    member, export = world.members["bank-1"], world.hosts["bank-1"].folder / "export.csv"
+    model = fedfraud.load(member.models[0])
+    with pytest.warns(UserWarning, match="stale: it ends at 2025-04-20"):
+        before = model.score(export)
+    assert model.fallback and not list((member.models[0] / "model").rglob("key"))
+
+    refresh = "fedfraud consortium refresh hub --set signals.until=2025-05-01"
+    assert "now ends at 2025-05-01" in world.hub.run(refresh)
+    assert "up to date" in world.hub.run(refresh)
+    after, early = model.score(export), (pd.read_csv(export).time < "2025-04-21").to_numpy()
+    assert after[early].equals(before[early]) and not after[~early].equals(before[~early])
+    assert len(member.models) == 1 and [entry["what"] for entry in member.log.entries()].count("signals") == 2
+
+    [key] = {(each.signals / "key").read_bytes() for each in world.members.values()}
+    assert not any(key in path.read_bytes() for path in world.hub.folder.rglob("*") if path.is_file())

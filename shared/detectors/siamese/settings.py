@@ -1,6 +1,6 @@
 """The Siamese detector's settings."""
 
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -8,6 +8,8 @@ from shared.study.settings import DetectorSettings, Study
 
 
 class Settings(DetectorSettings):
+    reads_signals: ClassVar[bool] = True
+
     hidden_size: int = Field(128, ge=1, le=8_192)
     """The width of the encoder's hidden layer."""
     embedding_size: int = Field(128, ge=2, le=8_192)
