@@ -11,7 +11,7 @@ demo: install
 	$(BIN)/fedfraud simulate
 
 test: install
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2
 
 # As root, since each party gets a network namespace.
 drills: install
