@@ -113,7 +113,7 @@ def msl(folder: Path, *, tuning: bool = False) -> tuple[pd.DataFrame, Settings]:
 
 def payments(folder: Path, *, tuning: bool = False) -> tuple[pd.DataFrame, Settings]:
     table = planted(read(folder, "corporate_payments_2010.parquet", "corporate_payments_2010.csv"))
-    roles = {"label": "planted", "time": "Date", "amount": "Amount", "entities": ["VendorNum"], "reference": "InvNum"}
+    roles = {"label": "planted", "time": "Date", "amount": "Amount", "entities": ["VendorNum"], "invoice": "InvNum"}
     return table[table["Date"] < table["Date"].quantile(0.8)] if tuning else table, _UNSUPERVISED | roles
 
 

@@ -18,6 +18,7 @@ from client.identity import Identity
 from shared.masking import shamir
 from shared.masking.masks import Layout, binding, digest, pair_masks
 from shared.protocol import Refusal, RefusedError, Request
+from shared.signals.periods import SIGNALS
 from shared.study.privacy import fewest_survivors
 from shared.sums.release import Arrays
 
@@ -117,6 +118,8 @@ class Masker:
         _require(state["phase"] == "masked" and state["study"] == digest(self._request.study))
         _require(all(key or not lives for key, lives in zip(state["keys"], alive, strict=True)))
         _require(alive[self._identity.number] and sum(alive) >= self._threshold)
+        # A period is summed again on other days, so a sum that lacked a member could be subtracted from a later one.
+        _require(state["question"] != SIGNALS or all(alive))
         # Two sums of the same repeatable arrays over different members could be subtracted.
         state.setdefault(_COHORT + state["question"], alive)
         state.update({"survivors": alive, "phase": "confirmed"})

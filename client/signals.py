@@ -70,16 +70,15 @@ def _keep_table(site: Site, request: Request) -> dict[str, Any]:
         or min(cells[name].min(initial=0) for name in CELLS[1:]) < 0
     ):
         raise ValueError("The table is not of the study's periods.")
-    key, held = _current_key(site), SignalTable.load(site.signals, study.data)
-    (held.joined(cells, periods.summed) if held else SignalTable(key, cells, periods.summed)).save(
-        site.signals, study.data
-    )
+    key, held = _current_key(site), SignalTable.load(site.signals, study)
+    table = held.joined(cells, periods.summed) if held else SignalTable(key, cells, periods.summed)
+    table.save(site.signals, study)
     return {}
 
 
 def held_table(site: Site | None, study: Study) -> SignalTable:
     """For training, which needs all of the study's periods."""
-    table, summed = site and SignalTable.load(site.signals, study.data), Periods(study).summed
+    table, summed = site and SignalTable.load(site.signals, study), Periods(study).summed
     if not table or summed.start < table.periods.start or summed.stop > table.periods.stop:
         raise RefusedError(Refusal.NO_SIGNALS)
     return table

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
+from client import policy
 from client.deployment.executor import MemberExecutor
 from client.deployment.export import WarmExport
 from client.deployment.fleet import Fleet
@@ -28,7 +29,8 @@ def start_node(member: Member) -> NoReturn:
         _ = member.identity, member.policy
         export, plan = WarmExport(), plan_for(member.charter.study.for_members())
         bank = export(member, True)
-        _ = bank.samples(plan), plan.budget
+        if not policy.refusal(member, plan.study):  # the charter may name encoders or files that we do not allow
+            _ = bank.samples(plan), plan.budget
         log.info(f"{bank.name} has read {len(bank.table):,} rows from {member.data}.")
         del bank
         reports = _Reports(member)

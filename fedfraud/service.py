@@ -22,7 +22,7 @@ from shared.reports.page import Section, render_page
 from shared.scoring.live import LiveHistory
 from shared.scoring.reading import Reading
 
-MAX_ROWS, MAX_BYTES = 10_000, 16 << 20
+MAX_ROWS, MAX_BYTES, MAX_OTHER_COLUMNS = 10_000, 16 << 20, 1_000
 _ISO = re.compile(r"\d{4}-\d\d-\d\d")
 
 Row = dict[str, str | bool | int | float | None]
@@ -73,7 +73,9 @@ class _Scorer:
         return await answer
 
     def conformed(self, rows: list[Row]) -> pd.DataFrame:
-        columns = {name: [row.get(name) for row in rows] for name in dict.fromkeys(key for row in rows for key in row)}
+        if len(names := dict.fromkeys(key for row in rows for key in row)) > len(self._columns) + MAX_OTHER_COLUMNS:
+            raise InputError(f"A request names at most {MAX_OTHER_COLUMNS:,} columns besides the model's.")
+        columns = {name: [row.get(name) for row in rows] for name in names}
         # As floats, long identifiers would lose digits.
         typed = {name: self._as_column(name, cells) for name, cells in columns.items()}
         return self._reading.conformed(pd.DataFrame(typed, pd.RangeIndex(len(rows)), copy=False))

@@ -17,6 +17,7 @@ from shared.masking.masks import CONFIRM, MASKING, OFFER, UNMASK, Layout, bindin
 from shared.plan import TRAIN, Plan
 from shared.progress import Progress
 from shared.protocol import Request
+from shared.signals.periods import SIGNALS
 from shared.study.privacy import fewest_survivors
 from shared.sums.release import Release, ReleaseError
 
@@ -69,6 +70,9 @@ class MaskedGrid(SummingGrid):
                 total += masked
                 self._offers[node] = offer
         survivors = set(self._offers)
+        if release.name == SIGNALS and (away := [self.roster[node] for node in self._nodes if node not in survivors]):
+            why = f"Signals are summed over every member or not at all, and {', '.join(away)} did not answer."
+            raise InterruptedRunError(why, needs=list(self.roster.values()))
         if len(survivors) >= self._fewest and not any(each.fresh for each in release.arrays.values()):
             self._hold_to_cohort(release.name, sorted(self.roster[node] for node in survivors))
         shares = self._gather_shares(survivors, offers) if len(survivors) >= self._fewest else {}

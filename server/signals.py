@@ -34,6 +34,8 @@ def share_signals(grid: SummingGrid, plan: Plan, progress: Progress) -> Collecti
             filled_cells({name: each[: periods.summed.stop - first] for name, each in total.items()}, first)
         )
         progress.step("Signals", done, len(periods.asks))
+    if plan.budget and not any(len(each["period"]) for each in stretches):
+        progress.note("Noise has drowned every count of the signals. A private run does better without them.")
     cells = pack_facts({name: np.concatenate([each[name] for each in stretches]) for name in CELLS})
     return [grid.roster[node] for node in grid.tell(dict.fromkeys(nodes, Request(TABLE, plan.text, cells)))]
 

@@ -38,6 +38,7 @@ Rows: TypeAlias = pd.DataFrame | str | os.PathLike[str]
 
 BUNDLE_FORMAT = 1
 FALLBACK = "without-signals"
+_NO_TABLE = "No table of signals was found for this model, so scores come from this institution's own history."
 _BLOCK = 2_048  # rows encoded at a time, which bounds memory
 
 
@@ -96,30 +97,29 @@ class Model:
 
     def signal_table(self) -> SignalTable | None:
         """The latest, since a refresh may have come while this model was loaded."""
-        return (
-            SignalTable.load(self.signals, self.study.data) if self.signals and self.study.data.shared_entity else None
-        )
+        return SignalTable.load(self.signals, self.study) if self.signals and self.study.data.shared_entity else None
 
     def in_use(self, progress: Progress) -> "Model":
         """This model or, if its table is not there, its fallback."""
         if SIGNALS not in self.facts or self.signal_table():
             return self
-        progress.note(
-            "No table of signals was found for this model, so scores come from this institution's own history."
-        )
+        progress.note(_NO_TABLE)
         return replace(self.fallback or self, signals=None)
 
     def staleness(self, table: pd.DataFrame) -> str | None:
-        """A warning, if some of these conformed rows are from after the period that follows the table's last."""
-        if not (signals := self.signal_table()) or not len(table):
+        """A warning, if the table of signals has gone or does not cover the latest of these conformed rows."""
+        if not self.signals or not len(table):
             return None
+        if not (signals := self.signal_table()):
+            return _NO_TABLE
         contract, periods = self.study.data, Periods(self.study)
-        if periods.number(table[contract.time].max()) <= signals.periods.stop + 1:
-            return None
-        end = spell(signals.periods.stop * periods.seconds, contract)
-        return (
-            f"The table of signals is stale: it ends at {end}, and later rows see it as it was then. Ask for a refresh."
-        )
+        latest, held = periods.number(table[contract.time].max()), signals.periods
+        start, end = (spell(each * periods.seconds, contract) for each in (held.start, held.stop))
+        if latest > held.stop + 1:
+            return f"The table of signals is stale: it ends at {end}, and later rows see it as it was then. Refresh it."
+        if latest - periods.lookback < held.start:
+            return f"The table of signals starts at {start}, and these rows look further back. Refresh it with --whole."
+        return None
 
     def _read(self, rows: Rows, spelling: dict[str, Any]) -> tuple[pd.Index, Block]:
         if not isinstance(rows, pd.DataFrame | str | os.PathLike):
@@ -160,7 +160,10 @@ class Model:
 
     def outputs(self, samples: Arrays) -> Arrays:
         """Blocks are shared out among threads. Each is worked by one, so their number changes no score."""
-        network, stretches = self.network.eval(), list(blocks(len(next(iter(samples.values()))), _BLOCK))
+        network, stretches = (
+            self.network.eval(),
+            list(blocks(len(next(iter(samples.values()))), _BLOCK)),
+        )
 
         @torch.inference_mode()
         def of(rows: slice) -> list[dict[str, Tensor]]:
@@ -215,7 +218,7 @@ class Model:
         model = cls(detector, network, group("facts."), Calibration(**manifest["calibration"]), mapping)
         if SIGNALS not in model.facts:
             return model
-        if signals and not SignalTable.load(signals, detector.study.data):
+        if signals and not SignalTable.load(signals, detector.study):
             raise InputError(
                 f"{signals} holds no table and key that fit this model. Name the folder `{FOLDER}` of its run."
             )

@@ -1,6 +1,7 @@
 """`fedfraud check`: a profile of an export, what looks wrong in it, and a study to start from."""
 
 import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,10 +21,12 @@ from shared.tables.labels import read_labels
 from shared.tables.reader import read_table
 from shared.tables.suspicions import Suspicion, suspicions
 
-_LABEL = r"fraud|label|class|target|misstate|anomal|chargeback|flag|insp|outcome"
-_TIME = r"time|date|year|^step$|^t$|period|posted|booked"
+# A role's patterns run from the surest to the vaguest.
+_LABEL = (r"fraud|misstate", r"label|target|anomal|chargeback", r"class|flag|insp|outcome")
 _YEAR = r"year"
-_AMOUNT = r"amount|amt|betrag|^val(ue)?$|^sum$|^total$"
+_TIME = (r"^f(iscal)?[ _]?year$", r"time|date|posted|booked", rf"{_YEAR}|^step$|^t$|period")
+_NOT_THE_TIME = r"birth|dob|expir|open|found|listing|since"
+_AMOUNT = (r"amount|amt|betrag", r"^val(ue)?$|^sum$|^total$")
 _ENTITY = (
     r"customer|card|account|acct|terminal|merchant|vendor|supplier|payee|client|user|seller"
     r"|firm|company|symbol|ticker|gvkey|cik|series|chan_"
@@ -52,7 +55,8 @@ def check_file(path: Path, study: Study, *, guess: bool) -> Checked:
     found = suspicions(rows, contract)
     if not guess:
         return Checked(len(raw), _profile(table, contract), found, None)
-    ignored = list(dict.fromkeys([*study.data.ignore, *filter(None, (each.column for each in found))]))
+    needed = (None, contract.time, contract.amount, contract.case, contract.invoice, *contract.entities)
+    ignored = list(dict.fromkeys([*study.data.ignore, *(each.column for each in found if each.column not in needed)]))
     roles = study.data.model_dump(exclude_unset=True, exclude_none=True) | {"ignore": ignored}
     draft = stated | {"format": 1, "data": {key: value for key, value in roles.items() if value not in ([], ())}}
     draft |= {"detector": {"name": guessed["detector"]}} if "detector" in guessed else {}
@@ -65,10 +69,10 @@ def _guesses(table: Table, stated: Contract) -> dict[str, Any]:
     taken = {table.names[table.position(name)] for name in (*stated.columns, *stated.ignore)}
     distinct = {name: _distinct(table, name) for name in table.names if name not in taken}
 
-    def take(pattern: str, fits: Any, most: int = 1) -> list[str]:
-        named = [name for name in distinct if re.search(pattern, name, re.I) and fits(name)]
+    def take(patterns: Sequence[str], fits: Callable[[str], object], most: int = 1) -> list[str]:
         # The shortest name is the plainest: TX_FRAUD before TX_FRAUD_SCENARIO.
-        chosen = named[:most] if most > 1 else sorted(named, key=len)[:1]
+        names = list(distinct) if most > 1 else sorted(distinct, key=len)
+        chosen = [name for each in patterns for name in names if re.search(each, name, re.I) and fits(name)][:most]
         for name in chosen:
             del distinct[name]
         return chosen
@@ -76,34 +80,34 @@ def _guesses(table: Table, stated: Contract) -> dict[str, Any]:
     def kind(name: str) -> str:
         return kinds.column_kind(table[name])
 
+    def tells_the_time(name: str) -> bool:
+        whole = distinct[name] > 1 and not table[name].values.null_count
+        return whole and kind(name) in ("dates", "numeric") and not re.search(_NOT_THE_TIME, name, re.I)
+
     rows, guesses = len(table.frame), dict[str, Any]()
-    for role, pattern, fits in (
+    for role, patterns, fits in (
         ("label", _LABEL, lambda name: 2 <= distinct[name] <= 3),
-        (
-            "time",
-            _TIME,
-            lambda name: (
-                distinct[name] > 1 and not table[name].values.null_count and kind(name) in ("dates", "numeric")
-            ),
-        ),
+        ("time", _TIME, tells_the_time),
         ("amount", _AMOUNT, lambda name: kind(name) == "numeric"),
-        ("reference", r"^inv(oice)?[ _]?(n|id|$)", lambda name: distinct[name] > 20),
-        ("case", _CASE, lambda name: table[name].values.null_count > rows / 2),
+        ("invoice", [r"^inv(oice)?[ _]?(n|id|$)"], lambda name: distinct[name] > 20),
+        ("case", [_CASE], lambda name: table[name].values.null_count > rows / 2),
     ):
-        if getattr(stated, role) is None and (chosen := take(pattern, fits)):
+        if getattr(stated, role) is None and (chosen := take(patterns, fits)):
             guesses[role] = chosen[0]
     if "label" in guesses and not _are_labels(table, guesses["label"], stated):
         guesses["unlabelled"] = _strange_labels(table, guesses["label"], stated)
     if not stated.entities:
         guesses["entities"] = take(
-            _ENTITY, lambda name: 20 < distinct[name] < 0.8 * rows and _is_code(table, name), _MOST_ENTITIES
+            [_ENTITY], lambda name: 20 < distinct[name] < 0.8 * rows and _is_code(table, name), _MOST_ENTITIES
         )
     guesses["ignore"] = [
         *stated.ignore,
-        *take(f"{_IDENTIFIER}|{_ENTITY}", lambda name: distinct[name] >= 0.8 * rows and _is_code(table, name), 100),
+        *take([f"{_IDENTIFIER}|{_ENTITY}"], lambda name: distinct[name] >= 0.8 * rows and _is_code(table, name), 100),
     ]
     if re.search(_YEAR, guesses.get("time", ""), re.I) and kind(guesses["time"]) == "numeric":
-        guesses |= {"time-unit": "year"} | ({"detector": "df-fraudnet"} if guesses.get("entities") else {})
+        keys = [table.position(name) for name in (guesses["time"], *(stated.entities or guesses["entities"])[:1])]
+        annual = len(keys) > 1 and table.frame.iloc[:, keys].duplicated().mean() < 0.1
+        guesses |= {"time-unit": "year"} | ({"detector": "df-fraudnet"} if annual else {})
     elif not (stated.label or "label" in guesses):
         guesses["detector"] = "mf-gan"
     return guesses
@@ -138,7 +142,7 @@ def _strange_labels(table: Table, name: str, contract: Contract) -> list[str]:
 
 def _profile(table: Table, contract: Contract) -> list[list[str]]:
     roles = {name: kind for kind in (*LISTS, "ignore", "entities") for name in getattr(contract, kind)}
-    roles |= {getattr(contract, role): role for role in ("label", "time", "amount", "case", "reference")}
+    roles |= {getattr(contract, role): role for role in ("label", "time", "amount", "case", "invoice")}
     rows = [["Column", "Read as", "Empty", "Distinct", "For example"]]
     for name in table.names:
         try:

@@ -39,7 +39,7 @@ def simulate(study: Study, out: Path | None, *, progress: Progress, engine: Engi
         check_unused(out, ours="banks")
         trial.outcome.model.save(out / "model")
         if signals := trial.consortium.banks[0].signals:
-            signals.save(out / FOLDER, consortium.study.data)
+            signals.save(out / FOLDER, consortium.study)
         write_study(consortium.study, out / "study.toml")
 
         trial.compare(progress)

@@ -144,7 +144,7 @@ def read_source(study: Study) -> Source:
         taken = (
             contract.time,
             contract.amount,
-            contract.reference,
+            contract.invoice,
             contract.shared_entity,
             *contract.entities,
             *contract.ignore,

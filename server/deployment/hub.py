@@ -85,6 +85,10 @@ class Hub:
         return self.state / "serve.lock"
 
     @property
+    def last_refresh(self) -> Path:
+        return self.folder / "signals.json"
+
+    @property
     def run_lock(self) -> Path:
         return self.state / "run.lock"
 

@@ -22,8 +22,6 @@ from shared.study.files import override
 from shared.study.settings import Study
 from shared.tables.times import moment, spell
 
-_RECORD = "signals.json"
-
 
 def dated(study: Study) -> Study:
     """Unless the study says otherwise, signals run from before the training rows to the last period that has closed."""
@@ -35,6 +33,8 @@ def dated(study: Study) -> Study:
         if contract.time_kind != "date":
             raise InputError("The time column holds numbers, so say where signals end: --set signals.until=TIME.")
         chosen["signals.until"] = spell(periods.number(time.time()) * periods.seconds, contract)
+    elif contract.time_kind == "date" and periods.number(moment(stated.until, contract)) > periods.number(time.time()):
+        raise InputError(f"signals.until is {stated.until}, and only periods that have closed can be summed.")
     if not stated.start and study.split.train_from:
         chosen["signals.start"] = spell(
             (periods.number(moment(study.split.train_from, contract)) - periods.lookback) * periods.seconds, contract
@@ -50,11 +50,9 @@ def refresh(hub: Hub, study: Study, progress: Progress, *, whole: bool) -> str:
     if not is_held(hub.serve_lock):
         raise RunError(f"The consortium is not being served. Start `fedfraud consortium serve {hub.folder}`.")
     with exclusive(hub.run_lock, "A run is going on. Refresh when it has ended."):
-        periods, record = Periods(study := dated(study)), hub.folder / _RECORD
-        terms, stop = (
-            digest(roster_digest(roster), contract.model_dump_json()).hex(),
-            periods.number(moment(study.signals.until or "", contract)),
-        )
+        periods, record = Periods(study := dated(study)), hub.last_refresh
+        terms = digest(roster_digest(roster), contract.model_dump_json(), bool(study.privacy.epsilon)).hex()
+        stop = periods.number(moment(study.signals.until or "", contract))
         last = json.loads(record.read_bytes()) if record.exists() and not whole else {}
         start = max(stop - periods.lookback, last["stop"]) if last.get("terms") == terms else stop - periods.lookback
         if start >= stop:

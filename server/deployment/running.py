@@ -39,6 +39,7 @@ def run_study(
         run = None if new else _resumable(hub, study)
         if not (study := study or (run.study if run else None)):
             raise InputError("There is no unfinished run to resume.")
+        hub.last_refresh.unlink(missing_ok=True)  # training may replace the members' tables of signals
         plan = plan_of(study, len(run.record["members"] if run else hub.charter.members))
         if deadline:  # the text that members agreed to stays as it was
             plan = copy.copy(plan)

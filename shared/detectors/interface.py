@@ -135,6 +135,10 @@ class Detector(ABC):
             f"Only videos can be cut short, and this is a {self.study.detector.name} model. Leave out --until."
         )
 
+    def restated(self, table: pd.DataFrame) -> np.ndarray:
+        """Which rows a later one takes the place of."""
+        return np.zeros(len(table), bool)
+
     def marks(self, training: Arrays) -> Arrays:
         """What an institution notes about its training samples, taken together."""
         return {}

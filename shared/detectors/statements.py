@@ -60,6 +60,14 @@ class StatementDetector(Detector):
         is_firm = self.encoding.has_history and entity == self.study.data.entities[0]
         return self.encoding.recall(table, wanted) if is_firm else {}
 
+    def restated(self, table: pd.DataFrame) -> np.ndarray:
+        contract = self.study.data
+        if not self.encoding.has_history:
+            return super().restated(table)
+        firms = table[contract.entities[0]]
+        keys = firms.to_frame("firm").assign(year=years_of(table[contract.time].to_numpy(), contract))
+        return (keys.duplicated(keep="last") & firms.notna()).to_numpy()
+
     def marks(self, training: Arrays) -> Arrays:
         # Which rows a forest isolates depends on all the others.
         if self.private or self.study.statements.gray == "ignore":

@@ -40,6 +40,8 @@ def objection(study: "Study") -> str | None:
             f"the history of {other[0]!r} would let one {unit} change others' features, which voids epsilon. "
             f"Use --ignore {other[0]} in place of --entity {other[0]}, or make it the only entity and the unit."
         )
+    if study.data.case and not entities:
+        return "one row of a case would change the labels of its others. Add the --entity that has the cases."
     refused = {
         "local-epochs=1": (study.training.local_epochs > 1, "a private round is one noisy gradient sum"),
         "fine-tune-epochs=0": (study.training.fine_tune_epochs, "a fine-tuned model would fall outside it"),

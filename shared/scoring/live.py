@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from shared.progress import Progress
 from shared.sums.release import Arrays
 
 if TYPE_CHECKING:
@@ -22,16 +23,18 @@ class LiveHistory:
 
     def score(self, table: pd.DataFrame) -> pd.DataFrame:
         """The scores of conformed rows, as if they were at the end of a file of the history."""
-        whole = table
+        whole, model = table, self._model.in_use(Progress())  # a table of signals can go while we serve
         if len(related := self._related(table)):
             columns = {
-                name: np.concatenate([table[name].to_numpy(), held[related]]) for name, held in self._columns.items()
+                name: np.concatenate([held[related], table[name].to_numpy()]) for name, held in self._columns.items()
             }
             whole = pd.DataFrame(
                 columns | {name: pd.Categorical(columns[name]) for name in self._contract.coded}, copy=False
             )
-        samples = self._model.detector.samples(whole, past=np.ones(len(whole), bool), wanted=np.arange(len(table)))
-        return self._model.scores(samples)
+            if len(restated := np.flatnonzero(model.detector.restated(whole)[: len(related)])):
+                whole = whole.drop(index=restated)
+        wanted = np.arange(len(whole) - len(table), len(whole))
+        return model.scores(model.detector.samples(whole, past=np.ones(len(whole), bool), wanted=wanted))
 
     def add(self, table: pd.DataFrame) -> None:
         if not self._rows_of:

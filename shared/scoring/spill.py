@@ -12,6 +12,7 @@ import safetensors.numpy
 
 from shared.detectors.interface import Detector, side_by_side
 from shared.sums.release import Arrays
+from shared.tables.arrow import from_frame, to_frame
 
 _ROW = " row"  # no column's name starts with a space
 
@@ -83,11 +84,11 @@ class Spill:
         ]
 
     def _frame(self, key: str) -> pd.DataFrame:
-        return pa.concat_tables(pa.ipc.open_stream(piece).read_all() for piece in self._pieces(key)).to_pandas()
+        return to_frame(pa.concat_tables(pa.ipc.open_stream(piece).read_all() for piece in self._pieces(key)))
 
 
 def _packed(frame: pd.DataFrame) -> bytes:
-    table, packed = pa.Table.from_pandas(frame, preserve_index=False), io.BytesIO()
+    table, packed = from_frame(frame), io.BytesIO()
     with pa.ipc.new_stream(packed, table.schema) as writer:
         writer.write_table(table)
     return packed.getvalue()

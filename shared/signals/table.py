@@ -16,10 +16,11 @@ from shared.errors import InputError
 from shared.masking.masks import digest
 from shared.storage import write_atomically
 from shared.study.contract import Contract
+from shared.study.settings import Study
 from shared.sums.release import Arrays
 
 TABLE_FORMAT = 1
-FOLDER, _KEY, _TABLE = "signals", "key", "table.safetensors"
+FOLDER, _KEY = "signals", "key"
 CELLS = ("period", "bucket", "payments", "frauds")
 
 
@@ -48,6 +49,11 @@ def keep_key(folder: Path, key: bytes) -> None:
     folder.mkdir(mode=0o700, exist_ok=True)
     if key != read_key(folder):
         write_atomically(folder / _KEY, key, private=True)
+
+
+def _path(folder: Path, study: Study) -> Path:
+    """Exact counts in a private run's features would fall outside its epsilon, so the two kinds are kept apart."""
+    return folder / ("noisy.safetensors" if study.privacy.epsilon else "table.safetensors")
 
 
 def _terms(contract: Contract, key: bytes) -> str:
@@ -79,12 +85,12 @@ class SignalTable:
         return digest(self.key, repr(self.periods), *(self.cells[name].tobytes() for name in CELLS))
 
     @staticmethod
-    def load(folder: Path, contract: Contract) -> "SignalTable | None":
+    def load(folder: Path, study: Study) -> "SignalTable | None":
         """None if there is none, or it was made with another key or shape. It is read again only when it changes."""
-        if not (path := folder / _TABLE).exists() or (key := read_key(folder)) is None:
+        if not (path := _path(folder, study)).exists() or (key := read_key(folder)) is None:
             return None
         status = path.stat()
-        return _loaded(path, _terms(contract, key), key, status.st_mtime_ns, status.st_ino)
+        return _loaded(path, _terms(study.data, key), key, status.st_mtime_ns, status.st_ino)
 
     def joined(self, cells: Arrays, periods: range) -> Self:
         """The new periods replace their old selves. Old ones that would be left beyond a gap are dropped."""
@@ -94,19 +100,16 @@ class SignalTable:
         whole = range(min(self.periods.start, periods.start), max(self.periods.stop, periods.stop))
         return type(self)(self.key, {name: np.append(self.cells[name][kept], cells[name]) for name in CELLS}, whole)
 
-    def save(self, folder: Path, contract: Contract) -> None:
+    def save(self, folder: Path, study: Study) -> None:
         keep_key(folder, self.key)
         about = {
             "format": TABLE_FORMAT,
-            "terms": _terms(contract, self.key),
+            "terms": _terms(study.data, self.key),
             "start": self.periods.start,
             "stop": self.periods.stop,
         }
-        write_atomically(
-            folder / _TABLE,
-            safetensors.numpy.save(self.cells, {key: str(value) for key, value in about.items()}),
-            private=True,
-        )
+        packed = safetensors.numpy.save(self.cells, {key: str(value) for key, value in about.items()})
+        write_atomically(_path(folder, study), packed, private=True)
 
     def of_buckets(self, buckets: np.ndarray) -> Arrays:
         starts, ends = (np.searchsorted(self._by_bucket[1], buckets, side) for side in ("left", "right"))

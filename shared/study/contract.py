@@ -37,7 +37,7 @@ class Contract(Section):
     """The column with the money at stake."""
     entities: Names = ()
     """Columns whose history matters, such as the card or the terminal."""
-    reference: str | None = None
+    invoice: str | None = None
     """The column with the invoice or document number, whose repeats `mf-gan` looks for."""
     case: str | None = None
     """The column that names a fraud's case. A case that reaches the test rows is unmarked in the training rows."""
@@ -117,9 +117,7 @@ class Contract(Section):
     @property
     def coded(self) -> tuple[str, ...]:
         """The inputs whose values are names and not quantities."""
-        return tuple(
-            dict.fromkeys(filter(None, (*self.entities, self.shared_entity, self.reference, *self.categorical)))
-        )
+        return tuple(dict.fromkeys(filter(None, (*self.entities, self.shared_entity, self.invoice, *self.categorical))))
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -129,7 +127,7 @@ class Contract(Section):
             self.amount,
             *self.entities,
             self.shared_entity,
-            self.reference,
+            self.invoice,
             *self.numeric,
             *self.categorical,
             *self.dates,

@@ -133,6 +133,12 @@ def implied(settings: Mapping[str, Any], detector: str | None) -> dict[str, Any]
 
 
 def _without_stale(settings: dict[str, Any], given: dict[str, Any], detector: str | None) -> dict[str, Any]:
+    if settings.get("split.fold") and settings.get("split.test-until"):
+        folds = (key for key in ("split.fold", "split.folds") if key in given)
+        if any(str(given[key]) != str(settings.get(key)) for key in folds):
+            raise InputError(
+                "This study holds the dates of its own fold. For another, start from the study that you wrote."
+            )
     stale = {key for key, causes in _FOLLOWS.items() if causes & given.keys()}
     if str(given.get("simulation.partition")).startswith(("column:", "files")):
         stale.add("simulation.banks")
@@ -142,6 +148,8 @@ def _without_stale(settings: dict[str, Any], given: dict[str, Any], detector: st
         stale |= {key for key, value in before.items() if settings.get(key) == value}
         if "detector.preset" in settings:  # a written study, which spells out every default
             stale |= {key for key in after if key not in before}
+    if detector_settings(given.get("detector.name", detector)) is not detector_settings(detector):
+        stale |= {key for key in settings if key.startswith("detector.") and key != "detector.preset"}
     return {key: value for key, value in settings.items() if key not in stale}
 
 
@@ -155,7 +163,7 @@ def _validate(tables: dict[str, Any], overrides: Mapping[str, Any], *, afresh: b
     settings: dict[str, Any] = {}
     for name, value in tables.items():
         flat = {f"{name}.{key}": item for key, item in value.items()} if isinstance(value, dict) else {name: value}
-        settings |= {full_key(key, detector): item for key, item in flat.items()}
+        settings |= {full_key(key, stated_detector or detector): item for key, item in flat.items()}
     given = {full_key(key, detector): value for key, value in overrides.items()}
     if afresh:
         settings = _without_stale(settings, given, stated_detector)

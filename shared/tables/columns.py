@@ -23,7 +23,7 @@ from shared.tables.spelling import context, spellings
 SEGMENT = " segment"
 """Where a conformed table has its segments. The column may have another role too, under its own name."""
 
-_SINGLE_ROLES = ("label", "time", "amount", "case", "reference")
+_SINGLE_ROLES = ("label", "time", "amount", "case", "invoice")
 _ROLES = (*_SINGLE_ROLES, "entities", "ignore")
 LISTS = ("numeric", "dates", "categorical", "text", "files")
 

@@ -26,7 +26,7 @@ _NAMING = (
     "files",
     "case",
     "segment",
-    "reference",
+    "invoice",
     "shared_entity",
 )
 

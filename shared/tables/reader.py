@@ -12,6 +12,7 @@ from pyarrow import parquet
 
 from shared.errors import InputError
 from shared.study.contract import Contract
+from shared.tables.arrow import to_frame
 from shared.tables.delimited import delimited_tables
 from shared.tables.layout import check_names
 from shared.tables.spreadsheets import SPREADSHEETS, read_sheet
@@ -108,8 +109,4 @@ def _as_frame(pieces: list[pa.Table]) -> pd.DataFrame:
     """The list is emptied, so that no row is held twice."""
     table = pa.concat_tables(pieces)
     pieces.clear()
-    frame = table.to_pandas(date_as_object=False)
-    for name, values in zip(table.column_names, table.columns, strict=True):
-        if pa.types.is_integer(values.type) and values.null_count:
-            frame[name] = pd.arrays.ArrowExtensionArray(values)  # As floats, long identifiers would merge.
-    return frame.rename(columns=str.strip)
+    return to_frame(table).rename(columns=str.strip)

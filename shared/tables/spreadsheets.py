@@ -60,14 +60,20 @@ def _row(numbers: pd.Index, row: int) -> str:
     return f"row {numbers[row]} of the sheet"
 
 
+def _plain(cell: Any) -> Any:
+    """A sheet holds every number as a float, which would turn an identifier into 2.4e+11."""
+    if isinstance(cell, float) and cell.is_integer() and abs(cell) < 2**63:
+        return int(cell)
+    return None if cell == "" else str(cell) if isinstance(cell, time) else cell
+
+
 def _spelt(cell: object) -> str:
-    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
+    return "" if cell == "" else str(_plain(cell)).strip()
 
 
 def _typed(column: tuple[Any, ...]) -> pd.Series:
-    cells = pd.Series(
-        [None if cell == "" else str(cell) if isinstance(cell, time) else cell for cell in column], dtype=object
-    )
+    cells = pd.Series(list(map(_plain, column)), dtype=object)
     if all(isinstance(cell, date) for cell in cells.dropna()):
         return pd.to_datetime(cells)
-    return cells.infer_objects()
+    whole = pd.api.types.infer_dtype(cells) == "integer"
+    return cells.astype("int64[pyarrow]") if whole and cells.hasnans else cells.infer_objects()

@@ -12,13 +12,14 @@ import pandas as pd
 from shared.errors import InputError
 from shared.study.contract import Contract
 from shared.tables import kinds, reader
-from shared.tables.cells import Table, loose
+from shared.tables.cells import Column, Table, loose
 from shared.tables.codes import read_codes
 from shared.tables.dates import read_dates
 from shared.tables.numbers import read_numbers
 
 TITLE, COMMENTS = "title", "comments"
 _CLIPS = (".mp4", ".mov", ".mkv", ".webm", ".avi", ".flv", ".m4v", ".ts")
+_UNIX_TIME = 1e8  # no clip is three years long
 _NAMES = {
     "file": r"file(name|path)?|path|video(file|path)?|clip",
     "label": r"label|(is)?(scam|fraud)",
@@ -136,7 +137,7 @@ def _clip_of_each(comments: Table, manifest: Table, files: list[str]) -> np.ndar
             {},
         )
         for spellings in ([Path(file).stem for file in files], [Path(file).name for file in files], files):
-            owners = pd.Series(files).groupby(spellings)
+            owners = pd.Series(files).groupby(np.array(spellings))
             rows |= {name: int(own.index[0]) for name, own in owners if own.nunique() == 1}
     clips = np.array([rows.get(name, -1) for name in read_codes(comments[key])])
     if (clips < 0).all():
@@ -154,11 +155,21 @@ def _seconds(comments: Table, manifest: Table, clips: np.ndarray, contract: Cont
     )
     if clock is not None and clock[2].notna().all():
         return clock.fillna(0).to_numpy() @ [3_600, 60, 1]
-    if kinds.time_kind(column) == "date":
-        published = read_dates(manifest[_needed(manifest, "published")], contract.day_first, remedy="Fix it.")
-        seconds = read_dates(column, contract.day_first, remedy=remedy) - published[clips]
-    else:
-        seconds = read_numbers(column, contract.decimal, remedy=remedy)
+    seconds = _moments(column, contract, remedy)
+    if kinds.time_kind(column) == "date" or (seconds > _UNIX_TIME).any():
+        published = manifest[_needed(manifest, "published")]
+        since = _moments(published, contract, "Fix it.")[clips]
+        if kinds.time_kind(published) != "date" and (since < _UNIX_TIME).all():
+            raise published.fault(np.ones(len(manifest.frame), bool), "is no date or Unix time, as comments have.")
+        seconds = seconds - since
     if (unknown := np.isnan(seconds) & (clips >= 0)).any():
         raise column.fault(unknown, f"gives the comment no time. {remedy}")
     return seconds
+
+
+def _moments(column: Column, contract: Contract, remedy: str) -> np.ndarray:
+    """In seconds, though a Unix time may be written in milliseconds."""
+    if kinds.time_kind(column) == "date":
+        return read_dates(column, contract.day_first, remedy=remedy)
+    numbers = read_numbers(column, contract.decimal, remedy=remedy)
+    return np.where(numbers > 1_000 * _UNIX_TIME, numbers / 1_000, numbers)

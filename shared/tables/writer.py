@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from pyarrow import csv, parquet
 
 from shared.errors import InputError
+from shared.tables.arrow import from_frame
 
 _FORMULA, _NUMBER = r"^[\s\x{feff}]*[=+\-@\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}]|^[\t\r]", r"^[+-][\d.]+(e[+-]?\d+)?$"
 
@@ -44,7 +45,7 @@ def write_table(blocks: Iterable[pd.DataFrame], out: Path) -> None:
             )
             writer = None
             for number, block in enumerate(blocks):
-                table = pa.Table.from_pandas(block, preserve_index=False).replace_schema_metadata()
+                table = from_frame(block)
                 if endings[-1:] == [".parquet"]:
                     writer = writer or stack.enter_context(parquet.ParquetWriter(file, table.schema))
                     writer.write_table(table.cast(writer.schema))

@@ -15,7 +15,7 @@ ROLES = {
     "time": "posted",
     "amount": "amount",
     "entities": ("party", "debit"),
-    "reference": "invoice",
+    "invoice": "invoice",
     "ignore": ("scheme",),
 }
 SCHEMES = ("inflated revenue", "duplicate payment", "split payment", "round trip", "period-end reversal")
@@ -66,7 +66,7 @@ def _honest(rng: np.random.Generator, rows: int, banks: int) -> pd.DataFrame:
     names = np.array(list(_PARTIES))[kind[party]]
 
     dates = pd.date_range(START, periods=DAYS)
-    busy = np.where(dates.dayofweek < 5, 1, 0.03) * np.where(dates.days_in_month - dates.day < 2, 2, 1)
+    busy = np.where(dates.day_of_week < 5, 1, 0.03) * np.where(dates.days_in_month - dates.day < 2, 2, 1)
     amount = size[party] * rng.lognormal(0, rng.uniform(0.2, 0.7, parties)[party])
     amount = np.where(names == "landlord", np.ceil(size[party] / 100) * 100, amount)
     amount = np.where(rng.random(rows) < 0.04, np.ceil(amount / 100) * 100, amount)

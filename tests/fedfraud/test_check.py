@@ -1,10 +1,13 @@
 import tomllib
+from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import fedfraud
+from shared.study.files import load_study
 
 
 def test_check_drafts_a_study_that_runs_and_simulate_gives_the_same_warnings(command, payments, tmp_path):
@@ -60,3 +63,33 @@ def test_serial_dates_are_read_as_dates_or_asked_about(card_run, payments, comma
     assert model.score(serial).equals(model.score(rows))
     serial.to_csv("serial.csv", index=False)
     assert "--set time-kind=date" in command("simulate --data serial.csv --label fraud --time time")[1]
+
+
+def test_check_is_not_misled_by_names_that_only_look_like_roles(command, payments):
+    row = np.arange(len(payments))
+    decoys = {"flag": row % 2, "class": np.where(row % 3, "economy", "business"), "birth_year": 1950 + row % 40}
+    rows = payments.rename(columns={"fraud": "is_fraud", "time": "transaction_date"}).assign(**decoys)
+    rows.assign(amount=rows.amount + 1e6 * rows.is_fraud).to_csv("export.csv", index=False)
+    assert "'amount'" in command("check export.csv --out study.toml")[1]
+    study = load_study(Path("study.toml"))
+    assert (study.data.label, study.data.time, study.detector.name) == ("is_fraud", "transaction_date", "siamese")
+    assert study.data.amount not in study.data.ignore
+
+
+def test_kept_identifiers_come_out_as_they_went_in(card_run, payments, command, monkeypatch):
+    rows = payments[:4].assign(long=240_000_000_000, gaps=[240_000_000_001, None, 2, 3], mixed=[1001, "A2", None, 1.5])
+    rows.to_excel("book.xlsx", index=False)
+    assert command(f"score {card_run} book.xlsx --out scores.csv")[0] == 0
+    assert pd.read_csv("scores.csv", dtype="str", keep_default_na=False)[
+        ["long", "gaps", "mixed"]
+    ].T.to_numpy().tolist() == [
+        ["240000000000"] * 4,
+        ["240000000001", "", "2", "3"],
+        ["1001", "A2", "", "1.5"],
+    ]
+    monkeypatch.setattr("shared.tables.reader._PIECE_ROWS", 100)
+    monkeypatch.setattr("shared.detectors.interface.Detector.block_rows", 100)
+    numbers = [Decimal(n**7) for n in range(300)]
+    payments[:300].assign(ref=numbers, amount=Decimal("1.25")).to_parquet("rows.parquet")
+    assert command(f"score {card_run} rows.parquet --out scores.parquet")[0] == 0
+    assert pd.read_parquet("scores.parquet").ref.tolist() == numbers

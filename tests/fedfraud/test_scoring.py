@@ -176,6 +176,7 @@ def test_the_service_refuses_strangers_and_bad_requests_and_one_fault_spoils_no_
             == client.post("/score", json={"rows": [{"a": []}]}).status_code
             == 422
         )
+        assert "1,000 columns" in client.post("/score", json={"rows": [{f"c{n}": 1} for n in range(2_000)]}).text
         assert client.post("/score", json={"rows": []}).json() == {"rows": []}
         assert (
             "no column 'amount'"
@@ -202,3 +203,11 @@ def test_the_model_card_has_what_a_review_needs_and_its_command_repeats_the_run(
 
     assert command(card["command"].removeprefix("fedfraud ") + " --out again")[0] == 0
     assert json.loads((tmp_path / "again" / "model-card.json").read_text())["model_sha256"] == card["model_sha256"]
+
+
+def test_a_statement_that_the_service_holds_can_be_scored_again(firms_consortium, firms):
+    model = federate(firms_consortium(), Progress()).outcome.model
+    client, expected = client_of(model, firms), model.score(firms).score[-3:]
+    for _ in range(2):
+        found = client.post("/score", json=as_json(firms[-3:])).json()["rows"]
+        np.testing.assert_allclose([row["score"] for row in found], expected, atol=1e-6)

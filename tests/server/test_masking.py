@@ -11,6 +11,7 @@ from client.institution import Institution
 from server.masking import MaskedGrid
 from server.roster import agree
 from server.run import coordinate
+from server.signals import share_signals
 from shared.detectors.weights import get_weights
 from shared.errors import InputError, RunError
 from shared.masking import shamir
@@ -18,6 +19,7 @@ from shared.masking.masks import CONFIRM, MASKING, UNMASK
 from shared.plan import CENSUS, MAX_WEIGHT_CHANGE, TRAIN, plan_for
 from shared.progress import Progress
 from shared.protocol import Refusal, Request, from_record
+from shared.signals.periods import SIGNALS
 from simulations.engines.embedded import EmbeddedGrid, Nodes
 from simulations.sites import fresh_sites
 from simulations.trial import federate
@@ -267,3 +269,16 @@ def test_a_false_mask_is_noticed(session):
 def test_masking_that_would_hide_nothing_is_refused(consortium_of, settings, reason):
     with pytest.raises(InputError, match=reason):
         consortium_of(**SEVEN | settings)
+
+
+def test_signals_are_unmasked_for_every_member_or_not_at_all(consortium_of, monkeypatch):
+    consortium = consortium_of(**SEVEN, shared_entity="terminal", entities="customer", signal_buckets=64)
+    with fresh_sites(consortium.study, consortium.banks):
+        wire, plan = Wire(consortium.banks), plan_for(consortium.study.for_members())
+        wire.lose = lambda question, member, content: (question, member) == (SIGNALS, 3)
+        with pytest.raises(RunError, match="every member or not at all"):
+            share_signals(MaskedGrid(wire, agree(wire, plan, 7), plan, Progress()), plan, Progress())
+        monkeypatch.setattr("server.masking.SIGNALS", None)  # a coordinator that goes on regardless
+        with pytest.raises(RunError):
+            share_signals(MaskedGrid(wire, agree(wire, plan, 7), plan, Progress()), plan, Progress())
+    assert len(wire.refusals()) == 6 and UNMASK not in [question for question, *_ in wire.traffic]

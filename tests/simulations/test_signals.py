@@ -10,13 +10,16 @@ from client.identity import new_secret, public_keys
 from client.privacy.units import unit_numbers
 from client.signals import dataless_step, own_counts
 from client.site import Site
+from server.deployment.refreshing import dated
 from shared.errors import InputError, RunError
 from shared.progress import Progress
 from shared.protocol import RefusedError, Request
+from shared.scoring.live import LiveHistory
 from shared.signals.features import with_signals
 from shared.signals.periods import KEY_OFFER, KEY_TAKE, SIGNALS, Periods
-from shared.signals.table import buckets_of, read_key
-from shared.study.privacy import Policy
+from shared.signals.table import SignalTable, buckets_of, read_key
+from shared.study.files import override
+from shared.study.privacy import Policy, Privacy
 from simulations.simulate import simulate
 from simulations.trial import federate
 
@@ -89,6 +92,17 @@ def test_the_table_lies_beside_the_model_and_without_it_the_fallback_scores(comm
     )
     payments.assign(time=payments.time + pd.Timedelta(days=5)).to_csv("later.csv", index=False)
     assert "stale: it ends at 2025-05-01" in command("score run/model later.csv --out later-scores.csv")[1]
+    payments[:100].to_csv("early.csv", index=False)
+    assert "look further back" in command("score run/model early.csv --out early-scores.csv")[1]
+
+    model = fedfraud.load("run")
+    assert SignalTable.load(model.signals, model.study.model_copy(update={"privacy": Privacy(epsilon=3)})) is None
+    with pytest.raises(InputError, match="periods that have closed"):
+        dated(override(model.study, {"signals.until": "2999-01-01"}))
+    shutil.rmtree("run/signals")  # while it is being served
+    rows = model.reading({}).conformed(payments)
+    assert "No table of signals" in model.staleness(rows)
+    np.testing.assert_allclose(LiveHistory(model).score(rows).score, scores["without"], rtol=1e-6)
 
 
 def test_it_is_off_without_masks_a_cohort_a_delay_or_every_policys_leave(consortium_of):

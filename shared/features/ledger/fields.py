@@ -17,9 +17,7 @@ _AN_INSTANT = 1e-3
 
 def reference_column(contract: Contract) -> str | None:
     """The one that the study names, or else a category that is called an invoice or a reference."""
-    return contract.reference or next(
-        (name for name in contract.categorical if re.search(_REFERENCE, name, re.I)), None
-    )
+    return contract.invoice or next((name for name in contract.categorical if re.search(_REFERENCE, name, re.I)), None)
 
 
 def own_fields(table: pd.DataFrame, contract: Contract) -> Columns:

@@ -13,12 +13,15 @@ from shared.sums.survey import Survey
 
 _ITEM_SIZE, _ITEM_SHARE = 200.0, 0.1
 _LEAST_VARIANCE = 1e-6  # below this a ratio is a constant, give or take rounding
+_SMALLEST_CLASS = 3  # the sum and the sum of squares of fewer rows give away each one's accounts
 _COUNT = Declared((), sensitivity=1)
 
 
 def screened(samples: Arrays) -> np.ndarray:
-    """Which samples have a say in screening: the labelled ones that are not gray."""
-    return ~np.isnan(samples["label"]) & ~samples.get("gray", np.False_)
+    """Which samples have a say in screening: the labelled ones that are not gray, or none if a class is too small."""
+    rows = ~np.isnan(samples["label"]) & ~samples.get("gray", np.False_)
+    _, sizes = np.unique(samples["label"][rows], return_counts=True)
+    return rows & (sizes >= _SMALLEST_CLASS).all()
 
 
 def best(scores: np.ndarray, among: np.ndarray, count: int) -> np.ndarray:

@@ -74,10 +74,10 @@ def _decoded(
     """The first frame of each second that has one, by its timestamp, and the sound as one channel."""
     with av.open(f"file:{path}", options=_OPENING) as file:
         video, start = file.streams.video[0], (file.start_time or 0) / av.time_base
-        if video.width * video.height > MAX_PIXELS:
+        if (codec := video.codec_context).width * codec.height > MAX_PIXELS:
             raise ValueError
-        video.thread_type, video.thread_count = "AUTO", 0 if alone else 1
-        video.codec_context.skip_frame = "NONREF"  # no other frame needs these, and one a second is enough
+        codec.thread_type, codec.thread_count = "AUTO", 0 if alone else 1
+        codec.skip_frame = "NONREF"  # no other frame needs these, and one a second is enough
         resampler, streams = av.AudioResampler("flt", "mono", SAMPLE_RATE), [video, *file.streams.audio[:1]]
         pictures: dict[int, np.ndarray] = {}
         pieces, end, finished = [np.zeros(0, np.float32)], 0.0, set()

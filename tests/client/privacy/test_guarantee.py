@@ -52,7 +52,8 @@ def test_one_unit_moves_each_release_by_at_most_its_sensitivity(consortium_of, m
     monkeypatch.setattr(randomness, "uniform", lambda count: np.full(count, 1e-9))
     (survey,) = plan.detector.surveys
     facts = pack_facts(
-        survey.conclude(Institution("a", table).answer(Request("ranges", plan.text)), {}) | {"fraud_odds": np.ones(1)}
+        survey.conclude(Institution("a", table).answer(Request("ranges", plan.text)), {})
+        | dict.fromkeys(("fraud_odds", "frauds"), np.ones(1))
     )
     weights, options = 3 * get_weights(initial_network(plan.detector)), {"normal-rate": 1.0}
 

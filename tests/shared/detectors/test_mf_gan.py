@@ -12,6 +12,7 @@ from shared.detectors.weights import get_weights
 from shared.errors import InputError
 from shared.plan import plan_for
 from shared.progress import Progress
+from shared.scoring.live import LiveHistory
 from shared.study.files import load_study
 from simulations.consortium import build_consortium
 from simulations.generators import ledger
@@ -172,3 +173,13 @@ def test_adaptive_weights_even_out_sizes_and_favour_a_rising_loss():
 def test_an_epsilon_is_refused_with_the_reason():
     with pytest.raises(InputError, match="tie a batch's entries together"):
         load_study(None, {"detector": "mf-gan", "epsilon": 3})
+
+
+def test_with_no_time_column_a_served_entry_comes_after_the_history(consortium_of, entries):
+    rows = entries.drop(columns="posted")
+    model = federate(consortium_of(rows, time=None), Progress()).outcome.model
+    history, reading = LiveHistory(model), model.reading({})
+    history.add(reading.conformed(rows[:-20]))
+    np.testing.assert_allclose(
+        history.score(reading.conformed(rows[-20:])).score, model.score(rows).score[-20:], atol=1e-5
+    )

@@ -206,3 +206,12 @@ def test_without_the_extra_the_message_says_how_to_install_it(run, monkeypatch, 
     monkeypatch.setitem(sys.modules, "av", None)
     with pytest.raises(fedfraud.InputError, match=r'pip install ".\[video\]"'):
         fedfraud.load(run).score(tmp_path / "new.mp4")
+
+
+@pytest.mark.parametrize("published", ["1700000000", "1700000000000", "2023-11-14 22:13:20"])
+@pytest.mark.parametrize("posted", ["1700000003", "1700000003000"])
+def test_one_clips_comment_with_a_unix_time(tmp_path, published, posted):
+    (tmp_path / "manifest.csv").write_text(f"file,published\na.mp4,{published}\n")
+    (tmp_path / "comments.csv").write_text(f"file,timestamp,text\na.mp4,{posted},one\n")
+    [table] = read_blocks(tmp_path, Contract(), rows=None)
+    assert json.loads(table.comments[0])[0][:2] == [3, "one"]

@@ -13,6 +13,7 @@ from shared.features.scaling import squashed
 from shared.features.statements import classic
 from shared.features.statements.gray import benford_statistic, gray_samples
 from shared.features.statements.layout import chain, energy, grid_distances, swap_search
+from shared.features.statements.profiling import screened
 from shared.features.statements.screening import Elimination, pearson
 from shared.plan import plan_for
 from simulations.baselines import Pool
@@ -153,3 +154,8 @@ def test_the_swap_search_takes_the_swaps_that_the_whole_energy_would():
 def test_a_chain_keeps_correlated_ratios_together():
     group = np.array([0, 1, 0, 1, 0, 1])
     assert np.abs(np.diff(group[chain(0.1 + 0.8 * (group[:, None] == group))])).sum() == 1
+
+
+@pytest.mark.parametrize(("frauds", "heard"), [(0, 20), (1, 0), (2, 0), (3, 20), (19, 0)])
+def test_a_class_too_small_to_hide_in_a_sum_has_no_say_in_screening(frauds, heard):
+    assert screened({"label": (np.arange(20) < frauds).astype(np.float32)}).sum() == heard

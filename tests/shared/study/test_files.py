@@ -63,3 +63,25 @@ def test_ready_studies_are_valid(name):
 
 def test_the_settings_page_is_current():
     assert (Path(__file__).parents[3] / "docs" / "settings.md").read_text() == reference()
+
+
+@pytest.mark.parametrize(("before", "after"), [("df-fraudnet", "sfg-2dcnn"), ("siamese", "mf-gan")])
+def test_a_written_study_runs_with_another_detector(tmp_path, before, after):
+    write_study(load_study(None, {"detector": before}), tmp_path / "study.toml")
+    again, fresh = (load_study(path, {"detector": after}) for path in (tmp_path / "study.toml", None))
+    assert (again.detector.model_dump(), again.training.model_dump()) == (
+        fresh.detector.model_dump(),
+        fresh.training.model_dump(),
+    )
+
+
+def test_a_written_fold_is_not_rerun_under_another_number():
+    study = load_study(None, {"folds": 3, "fold": 1, "test-from": "2025-01-01", "test-until": "2025-02-01"})
+    assert override(study, {"fold": "1"}, afresh=True).split.test_until == "2025-02-01"
+    with pytest.raises(InputError, match="its own fold"):
+        override(study, {"fold": "2"}, afresh=True)
+
+
+def test_cases_need_an_entity_in_a_private_run():
+    with pytest.raises(InputError, match="one row of a case"):
+        load_study(None, {"case": "case", "epsilon": 3})
