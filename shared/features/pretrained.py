@@ -53,13 +53,18 @@ def _hub_library(module: str) -> ModuleType:
     return optional(module, "text")
 
 
+@cache  # once, though a model has several files
+def _announce(name: str) -> None:
+    print(f"Downloading {name} from Hugging Face.", file=sys.stderr, flush=True)
+
+
 def _fetched(name: str, load: Callable[..., Any]) -> Any:
     """The hub is asked only for what is not here yet."""
     try:
         return load(local_files_only=True)
     except (OSError, ValueError):
         if not Path(name).is_absolute():
-            print(f"Downloading {name} from Hugging Face.", file=sys.stderr, flush=True)
+            _announce(name)
     try:
         return load()
     except Exception as error:  # the hub's and the network's libraries each have errors of their own
