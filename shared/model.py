@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
@@ -18,7 +17,7 @@ from torch import Tensor, nn
 from shared.detectors import build_detector
 from shared.detectors.explanation import Explanation
 from shared.detectors.interface import UNREADABLE, Detector, as_batch, chunks
-from shared.detectors.weights import as_one_thread, initial_network, one_thread
+from shared.detectors.weights import in_threads, initial_network
 from shared.errors import InputError
 from shared.features.blocks import blocks
 from shared.progress import Progress, WarnedProgress
@@ -159,11 +158,7 @@ class Model:
         return self.outputs(samples)["risk"]
 
     def outputs(self, samples: Arrays) -> Arrays:
-        """Blocks are shared out among threads. Each is worked by one, so their number changes no score."""
-        network, stretches = (
-            self.network.eval(),
-            list(blocks(len(next(iter(samples.values()))), _BLOCK)),
-        )
+        network = self.network.eval()
 
         @torch.inference_mode()
         def of(rows: slice) -> list[dict[str, Tensor]]:
@@ -173,12 +168,10 @@ class Model:
                 for batch in chunks(as_batch(inputs), self.detector.chunk_rows)
             ]
 
-        threads = min(torch.get_num_threads(), len(stretches))
-        with one_thread(), ThreadPoolExecutor(threads, initializer=as_one_thread) as pool:
-            found = [each for block in (pool.map if threads > 1 else map)(of, stretches) for each in block]
+        stretches = list(blocks(len(next(iter(samples.values()))), _BLOCK))
+        found = [each for block in in_threads(of, stretches) for each in block]
         return {name: torch.cat([each[name] for each in found]).numpy() for name in found[0]}
 
-    @one_thread()
     def explain(self, samples: Arrays) -> Explanation:
         self.network.eval()
         return self.detector.explain(self, samples)

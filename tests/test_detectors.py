@@ -9,13 +9,19 @@ import pandas as pd
 import pytest
 
 import fedfraud
+from client.delivery import CONSORTIUM_FIGURES
+from client.deployment.export import read_export
+from client.deployment.member import Member, MemberSettings
+from server.deployment.hub import Hub
 from shared.detectors import REGISTRY, detector_settings
 from shared.detectors.weights import get_weights, initial_network
 from shared.errors import InputError
 from shared.progress import Progress
 from shared.study.files import load_study, override
+from shared.study.privacy import Policy
 from simulations.consortium import Consortium, build_consortium
 from simulations.generators import ledger
+from simulations.member_report import write_member_report
 from simulations.trial import federate
 
 QUICK = {"rounds": 2, "min-epoch-steps": 3, "max-epoch-steps": 3, "baselines": "none", "workers": 1, "min-rows": 0}
@@ -90,3 +96,20 @@ def test_the_contract(detector, data, tmp_path):
         return
     privacy = federate(build_consortium(private, Progress()), Progress()).metrics["privacy"]
     assert 1.9 < privacy["epsilon"] <= 2
+
+
+def test_a_real_member_reads_its_export_and_reports(detector, data, tmp_path):
+    settings = QUICK | data[0] | {"detector": detector}
+    if detector == "mf-gan":  # it must do with no labels at all
+        pd.read_parquet(settings["data"]).drop(columns=settings.pop("label")).to_parquet(settings["data"])
+    consortium = build_consortium(load_study(None, settings), Progress())
+    hub = Hub.create(tmp_path / "hub", consortium.study, host="127.0.0.1", port=1, control_port=2, listen=None)
+    member = Member.enrol(
+        tmp_path / "member", hub.charter, MemberSettings(name="a", data=str(settings["data"])), Policy()
+    )
+    assert len(read_export(member).table) == sum(len(bank.table) for bank in consortium.banks)
+
+    federate(consortium, Progress()).outcome.model.save(tmp_path / "run" / "model")
+    (tmp_path / "run" / CONSORTIUM_FIGURES).write_text("{}")
+    headline = write_member_report(member, tmp_path / "run")
+    assert headline[:20] in (tmp_path / "run" / "report.html").read_text()

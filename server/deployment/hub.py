@@ -138,9 +138,9 @@ def agreeable(study: Study) -> Study:
     """The study as members get it. It must state what a simulation would have read from the rows."""
     contract, split = study.data, study.split
     lacks = {
-        "data.label, the column that marks fraud": not contract.label,
+        "data.label, the column that marks fraud": study.detector.needs_labels and not contract.label,
         "data.numeric or data.categorical, the columns to learn from": not (
-            contract.numeric or contract.categorical or contract.amount
+            contract.numeric or contract.categorical or contract.amount or contract.text or contract.files
         ),
         'data.time-kind, which is "date" or "number"': contract.time and not contract.time_kind,
         "split.test-from, the time at which test rows start": contract.time and not split.test_from,

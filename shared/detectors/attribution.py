@@ -8,13 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from shared.detectors.interface import Batch, chunks
-from shared.detectors.weights import seeded
+from shared.detectors.weights import in_threads, seeded
 from shared.sums.release import Arrays
 
 if TYPE_CHECKING:
     from shared.model import Model
 
-_STEPS, _PERMUTATIONS, _AT_A_TIME = 12, 8, 128
+_STEPS, _PERMUTATIONS, _AT_A_TIME = 12, 8, 48
 
 
 def contributions(model: "Model", inputs: Batch, names: Sequence[str]) -> Arrays:
@@ -32,7 +32,7 @@ def contributions(model: "Model", inputs: Batch, names: Sequence[str]) -> Arrays
             return varied
         return IntegratedGradients(risk).attribute(varied, additional_forward_args=fixed or None, n_steps=_STEPS)
 
-    found = zip(*map(of, chunks(inputs, _AT_A_TIME)), strict=True)
+    found = zip(*in_threads(of, list(chunks(inputs, _AT_A_TIME))), strict=True)
     return {name: torch.cat(parts).detach().numpy() for name, parts in zip(names, found, strict=True)}
 
 

@@ -1,7 +1,9 @@
 """A network's parameters as the one flat vector that travels. Buffers are never part of it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -9,6 +11,9 @@ from torch import nn
 
 from shared.detectors.interface import Detector
 from shared.errors import InputError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 def initial_network(detector: Detector) -> nn.Module:
@@ -63,3 +68,10 @@ def one_thread() -> Iterator[None]:
     finally:
         torch.set_flush_denormal(False)
         torch.set_num_threads(threads)
+
+
+def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """Each item is worked by one thread, so their number changes no result."""
+    threads = min(torch.get_num_threads(), len(items))
+    with one_thread(), ThreadPoolExecutor(max(threads, 1), initializer=as_one_thread) as pool:
+        return list((pool.map if threads > 1 else map)(work, items))
