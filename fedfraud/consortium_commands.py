@@ -150,13 +150,8 @@ def refresh(
     from server.deployment import refreshing
 
     hub = _hub(folder)
-    # Where the training data ended says nothing about today.
-    overrides = (
-        {"signals.until": None} | ({"epsilon": epsilon} if epsilon else {}) | parse_assignments(assignments or [])
-    )
-    typer.echo(
-        refreshing.refresh(hub, override(hub.charter.study, overrides, afresh=True), PrintedProgress(), whole=whole)
-    )
+    study = refreshing.next_study(hub, ({"epsilon": epsilon} if epsilon else {}) | parse_assignments(assignments or []))
+    typer.echo(refreshing.refresh(hub, study, PrintedProgress(), whole=whole))
 
 
 @commands.command()

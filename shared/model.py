@@ -117,7 +117,7 @@ class Model:
         if latest > held.stop + 1:
             return f"The table of signals is stale: it ends at {end}, and later rows see it as it was then. Refresh it."
         if latest - periods.lookback < held.start:
-            return f"The table of signals starts at {start}, and these rows look further back. Refresh it with --whole."
+            return f"The table of signals starts at {start}, and these rows look further back than that."
         return None
 
     def _read(self, rows: Rows, spelling: dict[str, Any]) -> tuple[pd.Index, Block]:

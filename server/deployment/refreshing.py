@@ -2,13 +2,14 @@
 
 import json
 import time
+from typing import Any
 
 import httpx
 
 from server.deployment.control import Control
 from server.deployment.hub import Hub
 from server.deployment.link_grid import flower_run, superlink_fault
-from server.deployment.runs import new_number
+from server.deployment.runs import RunFolder, new_number
 from server.masking import MaskedGrid
 from server.roster import Enrolment, agree
 from server.run import plan_of
@@ -42,6 +43,15 @@ def dated(study: Study) -> Study:
     return override(study, chosen)
 
 
+def next_study(hub: Hub, overrides: dict[str, Any]) -> Study:
+    """The latest run's, so that a private model gets noisy counts and a model's windows are covered."""
+    study = (
+        run.study if (run := RunFolder.latest(hub)) and run.study.data == hub.charter.study.data else hub.charter.study
+    )
+    # Where the training data ended says nothing about today.
+    return override(study, {"signals.until": None} | overrides, afresh=True)
+
+
 def refresh(hub: Hub, study: Study, progress: Progress, *, whole: bool) -> str:
     """From where the last refresh ended. With `whole`, or after a change of members, as far back as features look."""
     contract, roster = study.data, hub.charter.roster
@@ -54,7 +64,8 @@ def refresh(hub: Hub, study: Study, progress: Progress, *, whole: bool) -> str:
         terms = digest(roster_digest(roster), contract.model_dump_json(), bool(study.privacy.epsilon)).hex()
         stop = periods.number(moment(study.signals.until or "", contract))
         last = json.loads(record.read_bytes()) if record.exists() and not whole else {}
-        start = max(stop - periods.lookback, last["stop"]) if last.get("terms") == terms else stop - periods.lookback
+        start = stop - 1 - periods.lookback  # so that the last closed period's own rows can be scored
+        start = max(start, last["stop"]) if last.get("terms") == terms else start
         if start >= stop:
             return f"The table is up to date: it ends at {spell(start * periods.seconds, contract)}."
         plan = plan_of(

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from shared.detectors.interface import Batch, chunks
-from shared.detectors.weights import in_threads, seeded
+from shared.detectors.weights import in_threads, one_thread, seeded
 from shared.sums.release import Arrays
 
 if TYPE_CHECKING:
@@ -36,6 +36,7 @@ def contributions(model: "Model", inputs: Batch, names: Sequence[str]) -> Arrays
     return {name: torch.cat(parts).detach().numpy() for name, parts in zip(names, found, strict=True)}
 
 
+@one_thread()
 def shapley_values(function: Callable[[Tensor, Tensor], Tensor], features: Tensor, context: Tensor) -> np.ndarray:
     """From sampled orders of the features, the same for every sample. They add up exactly."""
     from captum.attr import ShapleyValueSampling
@@ -47,6 +48,7 @@ def shapley_values(function: Callable[[Tensor, Tensor], Tensor], features: Tenso
         return sampling.attribute(features, additional_forward_args=context, n_samples=_PERMUTATIONS).numpy()
 
 
+@one_thread()
 def activation_map(forward: Callable[[Batch], Tensor], layer: nn.Module, inputs: Batch, side: int) -> np.ndarray:
     """Grad-CAM at a convolution's output, stretched over an image of this `side`: shape (samples, side x side)."""
     from captum.attr import LayerAttribution, LayerGradCam

@@ -148,7 +148,7 @@ def _without_stale(settings: dict[str, Any], given: dict[str, Any], detector: st
         stale |= {key for key, value in before.items() if settings.get(key) == value}
         if "detector.preset" in settings:  # a written study, which spells out every default
             stale |= {key for key in after if key not in before}
-    if detector_settings(given.get("detector.name", detector)) is not detector_settings(detector):
+    if detector and given.get("detector.name", detector) != detector:
         stale |= {key for key in settings if key.startswith("detector.") and key != "detector.preset"}
     return {key: value for key, value in settings.items() if key not in stale}
 

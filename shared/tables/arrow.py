@@ -2,7 +2,7 @@
 
 import pandas as pd
 import pyarrow as pa
-from pandas.api.types import infer_dtype
+from pandas.api.types import infer_dtype, is_list_like
 
 
 def to_frame(table: pa.Table) -> pd.DataFrame:
@@ -16,6 +16,7 @@ def to_frame(table: pa.Table) -> pd.DataFrame:
 
 def from_frame(frame: pd.DataFrame) -> pa.Table:
     """A spreadsheet's column of both numbers and text becomes text."""
-    plain = frame.astype({name: "str" for name, own in frame.items() if infer_dtype(own) in ("mixed", "mixed-integer")})
+    mixed = (name for name, own in frame.items() if infer_dtype(own) in ("mixed", "mixed-integer"))
+    plain = frame.astype({name: "str" for name in mixed if not frame[name].map(is_list_like).any()})
     plain.attrs = {}
     return pa.Table.from_pandas(plain, preserve_index=False).replace_schema_metadata()

@@ -60,6 +60,8 @@ def write_table(blocks: Iterable[pd.DataFrame], out: Path) -> None:
 
 
 def _write_text(table: pa.Table, file: pa.NativeFile, delimiter: str, *, header: bool) -> None:
+    if nested := [field.name for field in table.schema if pa.types.is_nested(field.type)]:
+        raise InputError(f"The column {nested[0]!r} holds lists or records. Give --out a name that ends in .parquet.")
     if header:
         names = inert(pa.array(table.column_names)).to_pylist()
         file.write(pd.DataFrame(columns=names).to_csv(sep=delimiter, index=False, lineterminator="\n").encode())

@@ -17,6 +17,8 @@ from client.deployment.member import Member
 from fedfraud.cli import app
 from server.deployment import certificates
 from server.deployment.hub import Hub
+from server.deployment.refreshing import next_study
+from server.deployment.runs import RunFolder
 from shared.deployment.charter import Card, Charter
 from shared.errors import InputError
 from shared.plan import AGREE, CENSUS
@@ -217,3 +219,9 @@ def test_a_changed_export_is_read_when_the_next_run_begins(ask, payments):
     assert ask(CENSUS).content["arrays"] == before
     ask(AGREE, group="8")
     assert ask(CENSUS, group="8").content["arrays"] != before
+
+
+def test_a_refresh_after_a_private_run_is_private(hub):
+    assert next_study(hub, {}).privacy.epsilon is None
+    RunFolder.create(hub, override(hub.charter.study, {"epsilon": 3}, afresh=True))
+    assert [next_study(hub, given).privacy.epsilon for given in ({}, {"epsilon": 1})] == [3, 1]

@@ -93,3 +93,8 @@ def test_kept_identifiers_come_out_as_they_went_in(card_run, payments, command, 
     payments[:300].assign(ref=numbers, amount=Decimal("1.25")).to_parquet("rows.parquet")
     assert command(f"score {card_run} rows.parquet --out scores.parquet")[0] == 0
     assert pd.read_parquet("scores.parquet").ref.tolist() == numbers
+
+    payments[:3].assign(tags=[[1, 2], [], [3]]).to_parquet("lists.parquet")
+    assert command(f"score {card_run} lists.parquet --keep tags --out kept.parquet")[0] == 0
+    assert list(map(list, pd.read_parquet("kept.parquet").tags)) == [[1, 2], [], [3]]
+    assert "holds lists" in command(f"score {card_run} lists.parquet --keep tags --out kept.csv")[1]

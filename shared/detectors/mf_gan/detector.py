@@ -18,6 +18,7 @@ from shared.detectors.mf_gan.losses import AdaptiveSum, gradient_penalty
 from shared.detectors.mf_gan.network import MFGan, Views
 from shared.detectors.mf_gan.settings import Settings
 from shared.detectors.sampling import draw_batches
+from shared.detectors.weights import one_thread
 from shared.features.ledger.encoding import LedgerEncoding
 from shared.features.ledger.relations import Relations
 from shared.study.settings import Study
@@ -179,6 +180,7 @@ class Detector(interface.Detector):
         risk, frauds = risk.abs() if self.settings.two_sided else risk, facts[FRAUDS].item()
         return risk + frauds / (frauds + _FRAUDS_TO_TRUST) * network.label_head(_entry(batch))[:, 0] if frauds else risk
 
+    @one_thread()
     @torch.no_grad()
     def explain(self, model: "Model", samples: Arrays) -> Explanation:
         assert isinstance(model.network, MFGan)

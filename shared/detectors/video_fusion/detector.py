@@ -17,6 +17,7 @@ from shared.detectors.sampling import Batches
 from shared.detectors.video_fusion.conditions import Conditions, augmented, prefix, with_dropped_streams
 from shared.detectors.video_fusion.network import Course, VideoNetwork
 from shared.detectors.video_fusion.settings import STREAMS, Settings
+from shared.detectors.weights import one_thread
 from shared.errors import InputError
 from shared.features.pretrained import resized
 from shared.features.scaling import scaling_surveys, standardised, zero_filled
@@ -134,6 +135,7 @@ class Detector(interface.Detector):
         first = torch.where(passed.any(dim=1), 1 + passed.float().argmax(dim=1), torch.nan)
         return {"risk": course.peak(), "first_alert_second": first, "seconds": batch["seconds"].int()}
 
+    @one_thread()
     @torch.no_grad()
     def explain(self, model: "Model", samples: Arrays) -> Explanation:
         """A modality is a reason by how far the risk would fall without it."""

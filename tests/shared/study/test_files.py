@@ -85,3 +85,8 @@ def test_a_written_fold_is_not_rerun_under_another_number():
 def test_cases_need_an_entity_in_a_private_run():
     with pytest.raises(InputError, match="one row of a case"):
         load_study(None, {"case": "case", "epsilon": 3})
+
+
+def test_a_detectors_table_with_no_name_is_for_the_detector_that_is_given(tmp_path):
+    (tmp_path / "study.toml").write_text('[detector]\nnetwork = "mlp"\n')
+    assert load_study(tmp_path / "study.toml", {"detector": "sfg-2dcnn"}).detector.network == "mlp"
