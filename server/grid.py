@@ -36,6 +36,7 @@ class SummingGrid(BareGrid):
         self.roster, self._cohort = roster.names, list(roster.names)
         self.checkpoints = checkpoints or Checkpoints()
         self._absent: dict[str, str] = {}
+        self._told: set[tuple[str, str]] = set()
         self._most_rows = math.inf
         self._grid, self._plan, self._settings, self._progress = grid, plan, plan.study.strategy, progress
 
@@ -121,7 +122,8 @@ class SummingGrid(BareGrid):
             raise self._lost_quorum(f"{asked - len(absent)} of {asked} members sent their {what}, and {needed} must")
         absences = self.checkpoints.tally.absences
         for member, why in sorted(absent.items()):
-            if member not in absences:
+            if (member, why) not in self._told:
+                self._told.add((member, why))
                 self._progress.note(f"Going on without the {what} of {member}: {why}.")
             absences[member] = absences.get(member, 0) + 1
 
